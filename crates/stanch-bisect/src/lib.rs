@@ -1,0 +1,1 @@
+//! A pure search, and the histories that it searches.

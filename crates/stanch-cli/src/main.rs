@@ -1,0 +1,53 @@
+//! The `stanch` command: arguments, processes and progress.
+
+mod bisect;
+mod options;
+mod outputs;
+mod run;
+mod show;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use crate::status::{Status, UsageError};
+
+/// Find memory leaks in Python and PyTorch programs, and what holds the memory.
+#[derive(Parser)]
+#[command(name = "stanch", version)]
+enum Command {
+    /// Check a function or a program
+    Run(run::Arguments),
+    /// Find the commit or release that changed the answer
+    Bisect(Box<bisect::Arguments>),
+    /// Read a saved run or a PyTorch CUDA snapshot; with two, compare them
+    Show(show::Arguments),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    // `git bisect run` would read a panic's own exit status as "bad".
+    std::panic::set_hook(Box::new(|panic| {
+        eprintln!("error: a fault in stanch: {panic}");
+        std::process::exit(Status::NoVerdict as i32);
+    }));
+    let outcome = match Command::parse() {
+        Command::Run(arguments) => run::main(arguments),
+        Command::Bisect(arguments) => bisect::main(*arguments),
+        Command::Show(arguments) => show::main(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "stanch", &mut script);
+            // A reader that stops early, such as `head`, is no failure.
+            let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+            Ok(Status::Success)
+        }
+    };
+    let status = outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        if error.is::<UsageError>() { Status::Usage } else { Status::NoVerdict }
+    });
+    ExitCode::from(status as u8)
+}
