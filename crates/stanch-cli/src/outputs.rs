@@ -1,27 +1,104 @@
 //! The files that a report is written to.
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
 use stanch_analysis::report::Report;
+use stanch_report::{file, html, markdown, saved, terminal};
 
-#[derive(clap::Args, Clone, Debug)]
+use crate::status::UsageError;
+
+#[derive(clap::Args, Clone, Debug, Default)]
 pub struct Outputs {
     /// Write the report as JSON
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
+    /// Write the report as one page that opens offline
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Write the report as Markdown, for an issue or a CI summary
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+    /// Save the run, for `stanch show`
+    #[arg(long, value_name = "FILE")]
+    pub save: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Json,
+    Html,
+    Markdown,
+    Saved,
 }
 
 impl Outputs {
     /// Fails before the run, rather than after it, when a file cannot be written.
     pub fn check_writable(&self) -> anyhow::Result<()> {
+        let mut taken = Vec::new();
+        for (_, path) in self.files() {
+            file::check_writable(path).map_err(|error| UsageError(error.to_string()))?;
+            let absolute = std::path::absolute(path)?;
+            if taken.contains(&absolute) && (path.is_file() || !path.exists()) {
+                return Err(UsageError(format!("two outputs would be written to {}", path.display())).into());
+            }
+            taken.push(absolute);
+        }
         Ok(())
     }
 
     /// Prints the report and writes each file that was asked for.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
-        if let Some(path) = &self.json {
-            fs_err::write(path, serde_json::to_string_pretty(report)?)?;
-        }
+        self.write_forms(
+            |colour| terminal::report(report, colour),
+            |form| match form {
+                Form::Json => saved::to_json(report).into_bytes(),
+                Form::Html => html::report(report).into_bytes(),
+                Form::Markdown => markdown::report(report).into_bytes(),
+                Form::Saved => saved::encode(report),
+            },
+        )
+    }
+
+    /// Prints `text`, which is told whether to use colour, and writes every file even when one fails.
+    pub fn write_forms(
+        &self,
+        text: impl Fn(bool) -> String,
+        contents: impl Fn(Form) -> Vec<u8>,
+    ) -> anyhow::Result<()> {
+        let mut failures: Vec<String> = self
+            .files()
+            .filter_map(|(form, path)| file::write_atomically(path, &contents(form)).err())
+            .map(|error| error.to_string())
+            .collect();
+        // Whatever reads `--json /dev/stdout` must find nothing else there.
+        let printed = if self.files().any(|(_, path)| file::is_stdout(path)) {
+            print(io::stderr(), text)
+        } else {
+            print(io::stdout(), text)
+        };
+        // A reader that stops early, such as `head`, is no failure.
+        let unprinted = printed.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
+        failures.extend(unprinted.map(|error| format!("cannot print the report: {error}")));
+        anyhow::ensure!(failures.is_empty(), failures.join("; "));
         Ok(())
     }
+
+    pub fn files(&self) -> impl Iterator<Item = (Form, &Path)> {
+        [
+            (Form::Json, &self.json),
+            (Form::Html, &self.html),
+            (Form::Markdown, &self.markdown),
+            (Form::Saved, &self.save),
+        ]
+        .into_iter()
+        .filter_map(|(form, path)| Some((form, path.as_deref()?)))
+    }
+}
+
+fn print(mut stream: impl Write + IsTerminal, text: impl Fn(bool) -> String) -> io::Result<()> {
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    let is_capable = stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+    stream.write_all(text(!is_set("NO_COLOR") && (is_capable || is_set("FORCE_COLOR"))).as_bytes())?;
+    stream.flush()
 }

@@ -1,1 +1,14 @@
 //! Every form in which a report is written or read.
+//!
+//! Names and keys come from the workload, so each form makes them harmless as it writes them.
+
+pub mod file;
+pub mod html;
+pub mod markdown;
+mod route;
+pub mod saved;
+pub mod terminal;
+mod text;
+mod wording;
+
+pub use text::{bytes, count, counted, plain, signed_bytes};

@@ -1,0 +1,131 @@
+//! The report as GitHub-flavoured Markdown, for an issue or a CI summary.
+
+use stanch_analysis::report::{Finding, Report};
+
+use crate::text::{count, plain};
+use crate::{terminal, wording};
+
+/// With more, a report could pass the 65,536 characters that GitHub allows an issue.
+const MOST_FINDINGS: usize = 15;
+const MOST_FRAMES: usize = 12;
+
+pub fn report(report: &Report) -> String {
+    let verdict = wording::verdict(report.verdict);
+    let mut blocks = vec![format!("## stanch: {verdict}"), escape(&wording::headline(report))];
+    if !report.target.is_empty() {
+        blocks.push(format!("Target: {}", code(&report.target)));
+    }
+    let findings = wording::ranked(report);
+    if wording::is_test_run(report) || findings.len() > MOST_FINDINGS {
+        blocks.push(table(findings.iter().copied()));
+    }
+    for (index, finding) in findings.iter().enumerate().take(MOST_FINDINGS) {
+        blocks.push(format!("### {}. {}", index + 1, escape(&finding.what)));
+        blocks.extend(body(finding));
+    }
+    if !report.accepted.is_empty() {
+        blocks.extend(["### Accepted by the baseline".to_owned(), table(report.accepted.iter())]);
+    }
+    let notes = wording::notes(report).cloned().chain(wording::circumstances(report));
+    let notes: Vec<String> = notes.map(|note| format!("- {}", escape(&note))).collect();
+    if !notes.is_empty() {
+        blocks.extend(["### Notes".to_owned(), notes.join("\n")]);
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+/// One finding, with no heading, so that it fits under any.
+pub fn finding(finding: &Finding) -> String {
+    format!("**{}**\n\n{}\n", escape(&finding.what), body(finding).join("\n\n"))
+}
+
+/// Makes any text safe in a paragraph, a heading or a table's cell.
+pub fn escape(text: &str) -> String {
+    let text = plain(text.trim());
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let numbers_a_list = digits > 0 && matches!(text.as_bytes().get(digits + 1), None | Some(b' '));
+    let mut escaped = String::with_capacity(text.len());
+    for (index, character) in text.char_indices() {
+        let opens_block = (index == 0 && "-+=".contains(character))
+            || (index == digits && numbers_a_list && ".)".contains(character));
+        let opens_link = (character == ':' && text[index..].starts_with("://"))
+            || (character == '.' && text[..index].ends_with("www"));
+        if opens_block || opens_link || "\\`*_[]<>|#~&$".contains(character) {
+            escaped.push('\\');
+        }
+        escaped.push(character);
+        if character == '@' {
+            // A backslash does not stop GitHub from notifying the user named.
+            escaped.push_str("&#8203;");
+        }
+    }
+    escaped
+}
+
+/// Text as inline code, outside a table.
+pub fn code(text: &str) -> String {
+    let text = plain(text);
+    let ticks = "`".repeat(longest_backtick_run(&text) + 1);
+    let padding = if ticks.len() > 1 || text.is_empty() { " " } else { "" };
+    format!("{ticks}{padding}{text}{padding}{ticks}")
+}
+
+/// Lines of plain text as a code block that nothing in them can close.
+pub fn fenced(lines: &str) -> String {
+    let fence = "`".repeat(longest_backtick_run(lines).max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", lines.trim_end())
+}
+
+fn longest_backtick_run(text: &str) -> usize {
+    text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
+}
+
+fn body(finding: &Finding) -> Vec<String> {
+    let mut summary = wording::amount(finding);
+    if let Some(processes) = wording::processes(finding) {
+        summary += &format!(", in {processes}");
+    }
+    let mut blocks =
+        vec![escape(format!("{summary}. {}", wording::holder(finding).unwrap_or_default()).trim())];
+    let routes = terminal::routes(finding);
+    if !routes.is_empty() {
+        blocks.push(fenced(&routes));
+    }
+    blocks.extend(finding.advice.iter().chain(&wording::owner(finding)).map(|sentence| escape(sentence)));
+    if let Some(issue) = &finding.known_issue {
+        let url = &issue.url;
+        let link = if wording::is_web_address(url) { format!("<{url}>") } else { code(url) };
+        blocks.push(format!("{} {link}", escape(&wording::known_issue(issue))));
+    }
+    if !finding.allocated_at.is_empty() {
+        let frames = finding.allocated_at.iter().take(MOST_FRAMES).map(|frame| match &frame.source {
+            Some(source) => format!("{}\n    {}\n", wording::place(frame), plain(source.trim())),
+            None => format!("{}\n", wording::place(frame)),
+        });
+        blocks.extend(["Allocated at, innermost first:".to_owned(), fenced(&frames.collect::<String>())]);
+    }
+    if wording::only_allocation_is_known(finding) {
+        blocks.push(wording::ALLOCATION_CAVEAT.to_owned());
+    }
+    if !finding.tests.is_empty() {
+        blocks.push(format!("Tests: {}", wording::some_of(finding.tests.iter().map(|test| code(test)), 10)));
+    }
+    blocks.push(format!("Cause: {}", code(&finding.cause)));
+    blocks
+}
+
+fn table<'a>(findings: impl Iterator<Item = &'a Finding> + Clone) -> String {
+    let has_tests = findings.clone().any(|finding| !finding.tests.is_empty());
+    let header = if has_tests {
+        "| # | Size | Tests | Cause |\n|--:|---|--:|---|"
+    } else {
+        "| # | Size | Cause |\n|--:|---|---|"
+    };
+    let rows = findings.enumerate().map(|(index, finding)| {
+        let tests =
+            if has_tests { format!(" {} |", count(finding.tests.len() as u64)) } else { String::new() };
+        let size = wording::size(finding.check, finding.bytes);
+        format!("\n| {} | {size} |{tests} {} |", index + 1, escape(&finding.cause))
+    });
+    header.to_owned() + &rows.collect::<String>()
+}

@@ -1,0 +1,232 @@
+//! The report for a terminal: the verdict, then at most a screen for each finding.
+
+use stanch_analysis::report::{Finding, Frame, HeldBy, Report, Verdict};
+
+use crate::route::{Route, chain};
+use crate::text::{count, counted, pack, plain, shorten};
+use crate::wording;
+
+const WIDTH: usize = 100;
+const MOST_ROUTES: usize = 3;
+const MOST_FINDINGS: usize = 10;
+const MARK_COLUMN: usize = 36;
+
+const PLAIN: &str = "";
+const BOLD: &str = "1";
+const FAINT: &str = "2";
+const RED: &str = "1;31";
+const GREEN: &str = "1;32";
+const YELLOW: &str = "1;33";
+
+pub fn report(report: &Report, colour: bool) -> String {
+    let mut screen = Screen { text: String::new(), colour };
+    let style = match report.verdict {
+        Verdict::Leak => RED,
+        Verdict::Clean => GREEN,
+        Verdict::Inconclusive => YELLOW,
+    };
+    let verdict = wording::verdict(report.verdict);
+    let mut lead = screen.paint(style, verdict);
+    for line in pack(wording::headline(report).split(' '), WIDTH - verdict.len() - 2) {
+        screen.line(0, PLAIN, format!("{lead}  {line}").trim_end());
+        lead = " ".repeat(verdict.len());
+    }
+
+    let findings = wording::ranked(report);
+    if wording::is_test_run(report) {
+        screen.gap();
+        screen.causes(&findings);
+    }
+    for (index, finding) in findings.iter().enumerate().take(MOST_FINDINGS) {
+        screen.gap();
+        screen.finding(&format!("{:>3}. ", index + 1), finding);
+    }
+    if let Some(rest) = findings.get(MOST_FINDINGS..).filter(|rest| !rest.is_empty()) {
+        screen.gap();
+        screen.list("Smaller findings, which --html and --json give in full:", rest.iter().copied());
+    }
+    if !report.accepted.is_empty() {
+        screen.gap();
+        screen.list("Accepted by the baseline:", report.accepted.iter());
+    }
+    screen.gap();
+    for note in wording::notes(report) {
+        screen.prose(2, "note: ", note);
+    }
+    for line in pack(wording::circumstances(report).iter().flat_map(|text| text.split(' ')), WIDTH - 2) {
+        screen.line(2, FAINT, &line);
+    }
+    screen.finish()
+}
+
+/// One finding, without colour, number or indent.
+pub fn finding(finding: &Finding) -> String {
+    let mut screen = Screen { text: String::new(), colour: false };
+    screen.finding("", finding);
+    screen.finish()
+}
+
+/// The paths of a finding as they look in a terminal.
+pub(crate) fn routes(finding: &Finding) -> String {
+    let mut screen = Screen { text: String::new(), colour: false };
+    screen.routes(0, finding, usize::MAX);
+    screen.text
+}
+
+struct Screen {
+    text: String,
+    colour: bool,
+}
+
+impl Screen {
+    fn paint(&self, style: &str, text: &str) -> String {
+        if self.colour && !style.is_empty() { format!("\x1b[{style}m{text}\x1b[0m") } else { text.to_owned() }
+    }
+
+    fn line(&mut self, indent: usize, style: &str, text: &str) {
+        let line = format!("{:indent$}{}\n", "", self.paint(style, text));
+        self.text += &line;
+    }
+
+    fn gap(&mut self) {
+        if !self.text.ends_with("\n\n") {
+            self.text.push('\n');
+        }
+    }
+
+    fn finish(self) -> String {
+        self.text.trim_end().to_owned() + "\n"
+    }
+
+    /// Wraps pieces under a label that hangs to their left.
+    fn hanging(&mut self, indent: usize, label: &str, pieces: impl IntoIterator<Item = impl AsRef<str>>) {
+        for (index, line) in pack(pieces, WIDTH - indent - label.len()).iter().enumerate() {
+            let lead = if index == 0 { label } else { "" };
+            self.line(indent, PLAIN, &format!("{lead:0$}{line}", label.len()));
+        }
+    }
+
+    fn prose(&mut self, indent: usize, label: &str, text: &str) {
+        self.hanging(indent, label, plain(text).split(' '));
+    }
+
+    fn causes(&mut self, findings: &[&Finding]) {
+        self.line(0, FAINT, &format!("{:5}{:<22}{:>6}  cause", "", "size", "tests"));
+        for (index, finding) in findings.iter().enumerate() {
+            let size = wording::size(finding.check, finding.bytes);
+            let (tests, cause) = (count(finding.tests.len() as u64), shorten(&plain(&finding.cause), 65));
+            self.line(0, PLAIN, &format!("{:>3}. {size:<22}{tests:>6}  {cause}", index + 1));
+        }
+    }
+
+    fn list<'a>(&mut self, title: &str, findings: impl Iterator<Item = &'a Finding>) {
+        self.line(2, PLAIN, title);
+        for finding in findings {
+            let size = wording::size(finding.check, finding.bytes);
+            self.line(5, PLAIN, &format!("{size:<22}{}", shorten(&plain(&finding.cause), 73)));
+        }
+    }
+
+    fn finding(&mut self, number: &str, finding: &Finding) {
+        let indent = number.len();
+        let (what, amount) = (shorten(&plain(&finding.what), 2 * WIDTH), wording::amount(finding));
+        let title = self.paint(BOLD, &format!("{number}{what}"));
+        if indent + what.chars().count() + amount.len() + 3 <= WIDTH {
+            self.line(0, PLAIN, &format!("{title} ({amount})"));
+        } else {
+            self.line(0, PLAIN, &title);
+            self.line(indent, PLAIN, &amount);
+        }
+        if let Some(processes) = wording::processes(finding) {
+            self.prose(indent, "in ", &processes);
+        }
+        if !finding.tests.is_empty() {
+            self.prose(indent, "in ", &wording::some_of(finding.tests.iter().cloned(), 3));
+        }
+        self.gap();
+        self.routes(indent, finding, MOST_ROUTES);
+        if let Some(holder) = wording::holder(finding) {
+            self.prose(indent, "", holder);
+        }
+        self.gap();
+        let only_evidence = wording::only_allocation_is_known(finding);
+        self.stack(indent, &finding.allocated_at, if only_evidence { 5 } else { 1 });
+        if only_evidence {
+            self.prose(indent, "", wording::ALLOCATION_CAVEAT);
+        }
+        for sentence in finding.advice.iter().chain(&wording::owner(finding)) {
+            self.prose(indent, "", sentence);
+        }
+        if let Some(issue) = &finding.known_issue {
+            self.prose(indent, "", &format!("{} {}", wording::known_issue(issue), issue.url));
+        }
+    }
+
+    fn routes(&mut self, indent: usize, finding: &Finding, most: usize) {
+        let routes: Vec<_> =
+            finding.paths.iter().filter_map(|path| Some((path.as_slice(), Route::of(path)?))).collect();
+        let cuts: std::collections::BTreeSet<_> =
+            routes.iter().filter(|(_, route)| route.is_cut).map(|(_, route)| &route.subject).collect();
+        let mark = match (finding.held_by, cuts.len()) {
+            (HeldBy::CopyOnWrite, _) => "<- the workers touch these".to_owned(),
+            (HeldBy::Cycle, ..=1) => "<- this closes the ring".to_owned(),
+            (_, ..=1) => "<- this keeps them".to_owned(),
+            (_, links) => format!("<- one of {links} links that must all be cut"),
+        };
+        let mut previous: Option<&Route> = None;
+        for (index, (path, route)) in routes.iter().enumerate().take(most) {
+            let repeats =
+                previous.is_some_and(|last| last.subject == route.subject && last.holds == route.holds);
+            previous = Some(route);
+            if finding.held_by == HeldBy::Cycle {
+                if route.is_cut {
+                    self.subject(indent, route, &mark);
+                }
+                self.hanging(indent + 2, if index == 0 { "ring:  " } else { "holds: " }, chain(path));
+                continue;
+            }
+            if !repeats {
+                self.subject(indent, route, &mark);
+                self.hanging(indent + 2, "", &route.holds);
+            }
+            self.hanging(indent + 2, "reached from ", &route.reached_from);
+        }
+        if routes.len() > most {
+            let rest = counted((routes.len() - most) as u64, "more route");
+            self.line(indent, FAINT, &format!("and {rest}, which --html and --json give"));
+        }
+    }
+
+    fn subject(&mut self, indent: usize, route: &Route, mark: &str) {
+        let mut line = self.paint(BOLD, &route.subject);
+        if route.is_cut {
+            line += &" ".repeat(MARK_COLUMN.saturating_sub(route.subject.chars().count()) + 2);
+            line += &self.paint(RED, mark);
+        }
+        self.line(indent, PLAIN, &line);
+    }
+
+    /// The innermost frames, and then the first of the user's own if it is not among them.
+    fn stack(&mut self, indent: usize, frames: &[Frame], innermost: usize) {
+        let own = frames
+            .iter()
+            .position(|frame| frame.own)
+            .or(frames.iter().position(|frame| frame.line.is_some()));
+        let shown = frames.iter().enumerate().filter(|(index, _)| *index < innermost || Some(*index) == own);
+        for (index, frame) in shown {
+            let label = if index == 0 { "allocated at" } else { "called from" };
+            let place = format!("{label:>12} {}", wording::place(frame));
+            let Some(source) = frame.source.as_deref().map(|source| shorten(&plain(source.trim()), 80))
+            else {
+                self.line(indent, PLAIN, &place);
+                continue;
+            };
+            if indent + place.chars().count() + 3 + source.chars().count() <= WIDTH {
+                self.line(indent, PLAIN, &format!("{place}   {source}"));
+            } else {
+                self.line(indent, PLAIN, &place);
+                self.line(indent + 15, PLAIN, &source);
+            }
+        }
+    }
+}

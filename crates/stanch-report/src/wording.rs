@@ -1,0 +1,194 @@
+//! The sentences that every form shares. All that they return is already plain text.
+
+use std::collections::BTreeSet;
+
+use stanch_analysis::report::{Check, Finding, Forecast, Frame, HeldBy, KnownIssue, Report, Verdict};
+
+use crate::text::{bytes, count, counted, plain, shorten, total};
+
+pub(crate) const ALLOCATION_CAVEAT: &str = "The line that allocates need not be the one that leaks.";
+
+pub(crate) fn verdict(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Leak => "LEAK",
+        Verdict::Clean => "CLEAN",
+        Verdict::Inconclusive => "INCONCLUSIVE",
+    }
+}
+
+/// What follows the verdict on the first line.
+pub(crate) fn headline(report: &Report) -> String {
+    match report.verdict {
+        Verdict::Leak => leak_headline(report),
+        Verdict::Clean => clean_headline(report),
+        Verdict::Inconclusive => report.notes.first().map_or("Too little evidence.".into(), |why| plain(why)),
+    }
+}
+
+/// The notes that the headline has not already given.
+pub(crate) fn notes(report: &Report) -> impl Iterator<Item = &String> {
+    report.notes.iter().skip(usize::from(report.verdict == Verdict::Inconclusive))
+}
+
+fn leak_headline(report: &Report) -> String {
+    if is_test_run(report) {
+        let tests: BTreeSet<&String> = report.findings.iter().flat_map(|finding| &finding.tests).collect();
+        let causes = counted(report.findings.len() as u64, "cause");
+        return format!("{causes} in {}.", counted(tests.len() as u64, "test"));
+    }
+    let sentence = |check: Check| {
+        let mut found = report.findings.iter().filter(|finding| finding.check == check).peekable();
+        found.peek()?;
+        let size = bytes(total(found.map(|finding| finding.bytes)));
+        Some(match check {
+            Check::Growth => format!("{size} a step, over {}.", counted(report.steps, "step")),
+            Check::Release => format!("{size} is still alive after it was dropped."),
+            Check::Cycles => format!("{size} is freed only when the cyclic collector runs."),
+        })
+    };
+    let sentences = [Check::Growth, Check::Release, Check::Cycles].into_iter().filter_map(sentence);
+    sentences.chain(report.forecast.as_ref().map(forecast)).collect::<Vec<_>>().join(" ")
+}
+
+fn clean_headline(report: &Report) -> String {
+    if !report.accepted.is_empty() {
+        return format!(
+            "Nothing beyond the {} in the baseline.",
+            counted(report.accepted.len() as u64, "cause")
+        );
+    }
+    let sentence = |check: &Check| match check {
+        Check::Growth if report.steps == 0 => "No growth.".to_owned(),
+        Check::Growth => format!("No growth over {}.", counted(report.steps, "step")),
+        Check::Release => "All payload was released.".to_owned(),
+        Check::Cycles => "No payload waits for the cyclic collector.".to_owned(),
+    };
+    if report.checks.is_empty() {
+        return "No leak was found.".to_owned();
+    }
+    report.checks.iter().map(sentence).collect::<Vec<_>>().join(" ")
+}
+
+fn forecast(forecast: &Forecast) -> String {
+    // Two figures are all that a straight line through noisy levels can promise.
+    let unit = 10_u64.pow(forecast.steps_left.checked_ilog10().unwrap_or(0).saturating_sub(1));
+    let steps = counted(forecast.steps_left / unit * unit, "step");
+    match duration(forecast.seconds_left) {
+        Some(time) => format!("Memory runs out in about {steps} ({time})."),
+        None => format!("Memory runs out in about {steps}."),
+    }
+}
+
+fn duration(seconds: f64) -> Option<String> {
+    [(86_400.0, "day"), (3600.0, "hour"), (60.0, "minute"), (1.0, "second")]
+        .into_iter()
+        .find(|(length, _)| seconds.is_finite() && seconds >= 2.0 * length)
+        .map(|(length, unit)| counted((seconds / length).round() as u64, unit))
+}
+
+/// How the run was made and how it ended.
+pub(crate) fn circumstances(report: &Report) -> Vec<String> {
+    let step = (!report.step.is_empty()).then(|| format!("A step is {}.", plain(&report.step)));
+    let room = report
+        .forecast
+        .as_ref()
+        .map(|forecast| format!("{} is left of {}.", bytes(forecast.free_bytes), plain(&forecast.limit)));
+    [step, room, report.ended.as_deref().map(plain)].into_iter().flatten().collect()
+}
+
+/// The size of a finding: a rate for growth, and an amount for the other checks.
+pub(crate) fn size(check: Check, size: u64) -> String {
+    match check {
+        Check::Growth => format!("{} a step", bytes(size)),
+        Check::Release => format!("{} not released", bytes(size)),
+        Check::Cycles => format!("{} in a cycle", bytes(size)),
+    }
+}
+
+pub(crate) fn amount(finding: &Finding) -> String {
+    let mut text = size(finding.check, finding.bytes);
+    if finding.check == Check::Growth && finding.total_bytes > finding.bytes {
+        text += &format!(", {} in all", bytes(finding.total_bytes));
+    }
+    if !matches!(finding.device.as_str(), "" | "cpu") {
+        text += &format!(", on {}", plain(&finding.device));
+    }
+    text
+}
+
+/// What the paths mean, unless they plainly start at a root.
+pub(crate) fn holder(finding: &Finding) -> Option<&'static str> {
+    match (finding.held_by, finding.check) {
+        (HeldBy::Root, _) => None,
+        (HeldBy::Cycle, Check::Cycles) => {
+            Some("Held by a ring of references until the cyclic collector runs.")
+        }
+        (HeldBy::Cycle, _) => {
+            Some("Held by a ring of references that no root reaches and the collector cannot free.")
+        }
+        (HeldBy::Nothing, _) => Some("Nothing points to this memory: a decref or a free was missed."),
+        (HeldBy::CopyOnWrite, _) => {
+            Some("A forked worker copies each shared page that it touches. These objects lie on those pages.")
+        }
+        (HeldBy::Unknown, _) => Some("stanch could not see what holds this memory."),
+    }
+}
+
+pub(crate) fn only_allocation_is_known(finding: &Finding) -> bool {
+    matches!(finding.held_by, HeldBy::Nothing | HeldBy::Unknown) && !finding.allocated_at.is_empty()
+}
+
+/// None when only the main process is involved.
+pub(crate) fn processes(finding: &Finding) -> Option<String> {
+    finding.processes.iter().any(|process| process.role != "main").then(|| {
+        some_of(
+            finding.processes.iter().map(|process| format!("{} (pid {})", plain(&process.role), process.pid)),
+            4,
+        )
+    })
+}
+
+pub(crate) fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize) -> String {
+    let hidden = names.len().saturating_sub(most);
+    let shown = names.take(most).collect::<Vec<_>>().join(", ");
+    if hidden == 0 { shown } else { format!("{shown} and {} more", count(hidden as u64)) }
+}
+
+pub(crate) fn owner(finding: &Finding) -> Option<String> {
+    finding.owner.as_deref().map(|owner| format!("The fault lies in {}, not in your code.", plain(owner)))
+}
+
+pub(crate) fn known_issue(issue: &KnownIssue) -> String {
+    let fixed = issue.fixed_in.as_deref().map(|release| format!(" Fixed in {}.", plain(release)));
+    format!("Known issue: {}.{}", plain(issue.summary.trim_end_matches('.')), fixed.unwrap_or_default())
+}
+
+/// Whether an address may become a link. A saved run can come from anyone.
+pub(crate) fn is_web_address(url: &str) -> bool {
+    url.starts_with("https://") && url.chars().all(|c| c.is_ascii_alphanumeric() || "-._~:/?#=%".contains(c))
+}
+
+/// "train.py:9 in step", or "PyArray_New in libnumpy.so" for a native frame.
+pub(crate) fn place(frame: &Frame) -> String {
+    let file = frame.file.rsplit_once("-packages/").map_or(frame.file.as_str(), |(_, inside)| inside);
+    let (file, function) = (shorten(&plain(file), 70), shorten(&plain(&frame.function), 70));
+    match frame.line {
+        Some(line) if function.is_empty() => format!("{file}:{line}"),
+        Some(line) => format!("{file}:{line} in {function}"),
+        None if file.is_empty() => function,
+        None => format!("{function} in {file}"),
+    }
+}
+
+pub(crate) fn is_test_run(report: &Report) -> bool {
+    report.findings.iter().any(|finding| !finding.tests.is_empty())
+}
+
+/// The findings in the order in which they are numbered.
+pub(crate) fn ranked(report: &Report) -> Vec<&Finding> {
+    let mut findings: Vec<&Finding> = report.findings.iter().collect();
+    if is_test_run(report) {
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.bytes));
+    }
+    findings
+}
