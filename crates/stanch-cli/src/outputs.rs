@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use stanch_analysis::report::Report;
-use stanch_report::{file, html, markdown, saved, terminal};
+use stanch_report::baseline::Baseline;
+use stanch_report::{counted, file, html, markdown, saved, terminal};
 
 use crate::status::UsageError;
 
@@ -93,6 +94,59 @@ impl Outputs {
         ]
         .into_iter()
         .filter_map(|(form, path)| Some((form, path.as_deref()?)))
+    }
+}
+
+#[derive(clap::Args, Clone, Debug, Default)]
+pub struct BaselineOptions {
+    /// Accept the causes in this file, until one doubles
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Write this run's findings to the baseline
+    #[arg(long, requires = "baseline")]
+    pub update_baseline: bool,
+}
+
+impl BaselineOptions {
+    /// Fails before the run, rather than after it, when the baseline cannot be read or written.
+    pub fn check(&self) -> anyhow::Result<()> {
+        let Some(path) = &self.baseline else { return Ok(()) };
+        let checked = self
+            .read(path)
+            .and_then(|_| if self.update_baseline { file::check_writable(path) } else { Ok(()) });
+        checked.map_err(|error| {
+            let is_missing = error.kind() == io::ErrorKind::NotFound && !self.update_baseline;
+            UsageError(format!(
+                "{error}{}",
+                if is_missing { "; add --update-baseline to make it" } else { "" }
+            ))
+            .into()
+        })
+    }
+
+    /// Updates the baseline if that was asked for, and takes what it accepts out of the verdict.
+    pub fn apply(&self, report: &mut Report) -> anyhow::Result<()> {
+        let Some(path) = &self.baseline else { return Ok(()) };
+        let mut baseline = self.read(path)?;
+        if self.update_baseline && baseline.update(report) {
+            baseline.write(path)?;
+            let causes = counted(baseline.entries().len() as u64, "cause");
+            report.notes.push(format!("{} now accepts {causes}.", path.display()));
+        } else if self.update_baseline {
+            report.notes.push(format!("{} was not updated, since this run gave no verdict.", path.display()));
+        }
+        baseline.apply(report);
+        Ok(())
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Baseline> {
+        let is_blank = || path.metadata().is_ok_and(|file| file.len() == 0);
+        match Baseline::read(path) {
+            Err(error) if self.update_baseline && (error.kind() == io::ErrorKind::NotFound || is_blank()) => {
+                Ok(Baseline::default())
+            }
+            outcome => outcome,
+        }
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! Names and keys come from the workload, so each form makes them harmless as it writes them.
 
+pub mod baseline;
+pub mod compare;
+pub mod document;
 pub mod file;
 pub mod html;
 pub mod markdown;

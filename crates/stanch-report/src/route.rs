@@ -1,6 +1,6 @@
 //! A path retold around its link to cut, in the words of the code that holds it.
 
-use stanch_analysis::report::Link;
+use stanch_analysis::report::{Finding, Link};
 
 use crate::text::{plain, shorten};
 
@@ -18,6 +18,13 @@ pub(crate) struct Route {
 }
 
 impl Route {
+    /// Each distinct link to cut, in the order of the paths.
+    pub fn cuts(finding: &Finding) -> Vec<String> {
+        let mut seen = std::collections::BTreeSet::new();
+        let routes = finding.paths.iter().filter_map(|path| Self::of(path)).filter(|route| route.is_cut);
+        routes.map(|route| route.subject).filter(|subject| seen.insert(subject.clone())).collect()
+    }
+
     pub fn of(path: &[Link]) -> Option<Self> {
         if path.is_empty() {
             return None;

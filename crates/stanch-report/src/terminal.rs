@@ -6,7 +6,7 @@ use crate::route::{Route, chain};
 use crate::text::{count, counted, pack, plain, shorten};
 use crate::wording;
 
-const WIDTH: usize = 100;
+pub(crate) const WIDTH: usize = 100;
 const MOST_ROUTES: usize = 3;
 const MOST_FINDINGS: usize = 10;
 const MARK_COLUMN: usize = 36;
@@ -165,14 +165,7 @@ impl Screen {
     fn routes(&mut self, indent: usize, finding: &Finding, most: usize) {
         let routes: Vec<_> =
             finding.paths.iter().filter_map(|path| Some((path.as_slice(), Route::of(path)?))).collect();
-        let cuts: std::collections::BTreeSet<_> =
-            routes.iter().filter(|(_, route)| route.is_cut).map(|(_, route)| &route.subject).collect();
-        let mark = match (finding.held_by, cuts.len()) {
-            (HeldBy::CopyOnWrite, _) => "<- the workers touch these".to_owned(),
-            (HeldBy::Cycle, ..=1) => "<- this closes the ring".to_owned(),
-            (_, ..=1) => "<- this keeps them".to_owned(),
-            (_, links) => format!("<- one of {links} links that must all be cut"),
-        };
+        let mark = format!("<- {}", wording::cut_mark(finding.held_by, Route::cuts(finding).len()));
         let mut previous: Option<&Route> = None;
         for (index, (path, route)) in routes.iter().enumerate().take(most) {
             let repeats =

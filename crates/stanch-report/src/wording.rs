@@ -134,6 +134,16 @@ pub(crate) fn holder(finding: &Finding) -> Option<&'static str> {
     }
 }
 
+/// What stands beside each of a finding's links to cut.
+pub(crate) fn cut_mark(held_by: HeldBy, cuts: usize) -> String {
+    match (held_by, cuts) {
+        (HeldBy::CopyOnWrite, _) => "the workers touch these".to_owned(),
+        (HeldBy::Cycle, ..=1) => "this closes the ring".to_owned(),
+        (_, ..=1) => "this keeps them".to_owned(),
+        _ => format!("one of {cuts} links that must all be cut"),
+    }
+}
+
 pub(crate) fn only_allocation_is_known(finding: &Finding) -> bool {
     matches!(finding.held_by, HeldBy::Nothing | HeldBy::Unknown) && !finding.allocated_at.is_empty()
 }
@@ -155,7 +165,7 @@ pub(crate) fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize)
 }
 
 pub(crate) fn owner(finding: &Finding) -> Option<String> {
-    finding.owner.as_deref().map(|owner| format!("The fault lies in {}, not in your code.", plain(owner)))
+    finding.owner.as_deref().map(|owner| format!("The link to cut belongs to {}.", plain(owner)))
 }
 
 pub(crate) fn known_issue(issue: &KnownIssue) -> String {

@@ -1,0 +1,101 @@
+//! Headings, paragraphs, tables and charts that are written once and shown in every form.
+
+use stanch_analysis::report::{Finding, Frame, Series};
+
+use crate::text::{pack, plain};
+use crate::{markdown, terminal, wording};
+
+#[derive(Clone, Debug, Default)]
+pub struct Document {
+    pub title: String,
+    pub blocks: Vec<Block>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Block {
+    Heading(String),
+    Paragraph(String),
+    /// The last column is for names and is aligned left. The others are for figures.
+    Table {
+        header: Vec<&'static str>,
+        rows: Vec<Vec<String>>,
+    },
+    Stack {
+        title: String,
+        frames: Vec<Frame>,
+    },
+    Finding(Box<Finding>),
+    /// Only a page can draw it, so the text must stand without it.
+    Chart {
+        title: String,
+        unit: &'static str,
+        series: Vec<Series>,
+    },
+}
+
+impl Document {
+    pub fn terminal(&self) -> String {
+        let wrapped = |text: &str| pack(plain(text).split(' '), terminal::WIDTH).join("\n");
+        let blocks = self.blocks.iter().filter_map(|block| match block {
+            Block::Heading(text) | Block::Paragraph(text) => Some(wrapped(text)),
+            Block::Table { header, rows } => Some(aligned(header, rows)),
+            Block::Stack { title, frames } => Some(format!("  {}\n{}", plain(title), stack_lines(frames, 4))),
+            Block::Finding(finding) => Some(terminal::finding(finding).trim_end().to_owned()),
+            Block::Chart { .. } => None,
+        });
+        [wrapped(&self.title)].into_iter().chain(blocks).collect::<Vec<_>>().join("\n\n") + "\n"
+    }
+
+    pub fn markdown(&self) -> String {
+        let blocks = self.blocks.iter().filter_map(|block| match block {
+            Block::Heading(text) => Some(format!("### {}", markdown::escape(text))),
+            Block::Paragraph(text) => Some(markdown::escape(text)),
+            Block::Table { header, rows } => Some(markdown_table(header, rows)),
+            Block::Stack { title, frames } => {
+                Some(format!("{}\n\n{}", markdown::escape(title), markdown::fenced(&stack_lines(frames, 0))))
+            }
+            Block::Finding(finding) => Some(markdown::finding(finding).trim_end().to_owned()),
+            Block::Chart { .. } => None,
+        });
+        let title = format!("## {}", markdown::escape(&self.title));
+        [title].into_iter().chain(blocks).collect::<Vec<_>>().join("\n\n") + "\n"
+    }
+
+    pub fn html(&self) -> String {
+        crate::html::document(self)
+    }
+}
+
+/// The innermost frame and the first few of the user's own, which are the ones that can be changed.
+fn stack_lines(frames: &[Frame], indent: usize) -> String {
+    let has_own = frames.iter().any(|frame| frame.own);
+    let telling = frames.iter().enumerate().filter(|(index, frame)| *index == 0 || frame.own || !has_own);
+    let lines: Vec<String> =
+        telling.take(4).map(|(_, frame)| format!("{:indent$}{}", "", wording::place(frame))).collect();
+    if lines.is_empty() { format!("{:indent$}(no stack was recorded)", "") } else { lines.join("\n") }
+}
+
+fn aligned(header: &[&str], rows: &[Vec<String>]) -> String {
+    let mut lines = vec![header.iter().map(|cell| plain(cell)).collect::<Vec<_>>()];
+    lines.extend(rows.iter().map(|row| row.iter().map(|cell| plain(cell)).collect()));
+    let width = |column| {
+        lines.iter().filter_map(|line| line.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths: Vec<usize> = (0..header.len() - 1).filter_map(width).chain([0]).collect();
+    let line = |cells: &Vec<String>| {
+        cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:>width$}")).collect()
+    };
+    lines.iter().map(line).collect::<Vec<String>>().join("\n")
+}
+
+fn markdown_table(header: &[&str], rows: &[Vec<String>]) -> String {
+    let rows = rows.iter().map(|row| {
+        format!("\n| {} |", row.iter().map(|cell| markdown::escape(cell)).collect::<Vec<_>>().join(" | "))
+    });
+    format!(
+        "| {} |\n{}|---|{}",
+        header.join(" | "),
+        "|--:".repeat(header.len() - 1),
+        rows.collect::<String>()
+    )
+}

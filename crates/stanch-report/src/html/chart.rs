@@ -1,0 +1,174 @@
+//! Charts. Positions are percentages, so that a chart fits any width and its text keeps its size.
+
+use stanch_analysis::report::{Forecast, Process, Report, Series};
+
+use super::{BisectionPoint, details, escape};
+use crate::text::{bytes, count, counted};
+
+const OPEN_PROCESSES: usize = 4;
+/// Each of these has a colour of its own. Devices share the last one.
+const KINDS: [&str; 6] = ["tensor", "python", "native", "mapped", "copied", "rss"];
+
+/// Memory over steps, a chart for each process, and the forecast.
+pub(super) fn memory(report: &Report) -> String {
+    let mut processes: Vec<(&Process, Vec<&Series>)> = Vec::new();
+    for series in report.series.iter().filter(|series| series.points.len() > 1) {
+        match processes.iter_mut().find(|(process, _)| **process == series.process) {
+            Some((_, kinds)) => kinds.push(series),
+            None => processes.push((&series.process, vec![series])),
+        }
+    }
+    processes.sort_by_key(|(_, kinds)| kinds.iter().all(|series| series.trend.is_none()));
+    let mut figures: Vec<String> = processes
+        .iter()
+        .map(|(process, kinds)| lines(&format!("{} (pid {})", process.role, process.pid), "step", kinds))
+        .collect();
+    let folded = figures.split_off(figures.len().min(OPEN_PROCESSES));
+    figures.extend(report.forecast.as_ref().map(|forecast| room_left(forecast, report.steps)));
+    if figures.is_empty() {
+        return String::new();
+    }
+    let grid = |figures: &[String]| format!("<div class=charts>{}</div>", figures.concat());
+    let more =
+        (!folded.is_empty()).then(|| details(&format!("Other processes ({})", folded.len()), &grid(&folded)));
+    format!("<h2>Memory over steps</h2>{}{}", grid(&figures), more.unwrap_or_default())
+}
+
+pub(super) fn lines(title: &str, unit: &str, all: &[&Series]) -> String {
+    let all: Vec<&&Series> =
+        all.iter().filter(|series| series.points.iter().any(|&(_, level)| level > 0)).collect();
+    let points = || all.iter().flat_map(|series| &series.points);
+    let steps = || points().map(|&(step, _)| step);
+    let (first, last) = (steps().min().unwrap_or(0), steps().max().unwrap_or(0));
+    let axis = Axis::reaching(points().map(|&(_, level)| level).max().unwrap_or(0));
+    let across = |step: u64| 100.0 * (step - first) as f64 / (last - first).max(1) as f64;
+
+    let (mut shapes, mut legend) = (String::new(), String::new());
+    for series in &all {
+        let class =
+            format!("kind{}", KINDS.iter().position(|kind| *kind == series.kind).unwrap_or(KINDS.len()));
+        let corners = series
+            .points
+            .iter()
+            .map(|&(step, level)| format!("{:.2},{:.2} ", across(step), axis.down(level as f64)));
+        shapes += &format!("<polyline class={class} points=\"{}\"/>", corners.collect::<String>());
+        let (end_step, end_level) = series.points[series.points.len() - 1];
+        let mut text = format!("{} {}", series.kind, bytes(end_level));
+        if let Some(slope) = series.trend.filter(|slope| slope.is_finite() && *slope > 0.0) {
+            let start_step = series.points[0].0;
+            let start_level =
+                (end_level as f64 - slope * end_step.abs_diff(start_step) as f64).max(-axis.top() * 1e3);
+            shapes += &format!(
+                "<path class=\"{class} trend\" d=\"M{:.2} {:.2}L{:.2} {:.2}\"/>",
+                across(start_step),
+                axis.down(start_level),
+                across(end_step),
+                axis.down(end_level as f64),
+            );
+            text += &format!(", rising {} a {unit}", bytes(slope.round() as u64));
+        }
+        legend += &format!("<li class={class}>{}", escape(&text));
+    }
+    let ends = [format!("{unit} {}", count(first)), count(last)];
+    figure(title, &axis, &stretched(&shapes), ends, &legend)
+}
+
+fn room_left(forecast: &Forecast, now: u64) -> String {
+    let axis = Axis::reaching(forecast.free_bytes);
+    let start = axis.down(forecast.free_bytes as f64);
+    let shapes = format!(
+        "<path class=area d=\"M0 {start:.2}L100 100H0z\"/><path class=\"loss trend\" d=\"M0 {start:.2}L100 100\"/>"
+    );
+    let legend = format!(
+        "<li class=loss>{} free, gone in {} at this rate",
+        bytes(forecast.free_bytes),
+        counted(forecast.steps_left, "step"),
+    );
+    let ends = [format!("step {}", count(now)), count(now.saturating_add(forecast.steps_left))];
+    figure(
+        &format!("Forecast: what is left of {}", forecast.limit),
+        &axis,
+        &stretched(&shapes),
+        ends,
+        &legend,
+    )
+}
+
+pub(super) fn bars(points: &[BisectionPoint]) -> String {
+    let axis = Axis::reaching(points.iter().filter_map(|point| point.bytes).max().unwrap_or(0));
+    let slot = 100.0 / points.len() as f64;
+    let mut shapes = String::new();
+    let mut is_labelled = false;
+    for (index, point) in points.iter().enumerate() {
+        let middle = slot * (index as f64 + 0.5);
+        // A clean point keeps a sliver, which tells it from one without a verdict.
+        let top = axis.down(point.bytes.unwrap_or(0) as f64).min(98.5);
+        let size = point.bytes.map_or("no verdict".to_owned(), bytes);
+        let title =
+            format!("<title>{}</title>", escape(&format!("{} {}: {size}", point.label, point.subject)));
+        let width = (slot * 0.7).min(8.0);
+        shapes += &match point.bytes {
+            None => format!("<text x=\"{middle:.2}%\" y=\"98%\" text-anchor=middle>{title}?</text>"),
+            Some(_) => format!(
+                "<rect class={} x=\"{:.2}%\" y=\"{top:.2}%\" width=\"{width:.2}%\" height=\"{:.2}%\">{title}</rect>",
+                if point.culprit { "culprit" } else { "bar" },
+                middle - width / 2.0,
+                100.0 - top,
+            ),
+        };
+        if point.culprit && !std::mem::replace(&mut is_labelled, true) {
+            shapes += &format!(
+                "<text class=culprit x=\"{middle:.2}%\" y=\"{top:.2}%\" dy=-6 text-anchor=middle>culprit</text>"
+            );
+        }
+    }
+    let ends = [points.first(), points.last()]
+        .map(|point| point.map(|point| point.label.clone()).unwrap_or_default());
+    figure("Bytes leaked at each point tried, oldest first", &axis, &shapes, ends, "")
+}
+
+/// Byte levels from zero, in round steps.
+struct Axis {
+    step: u64,
+    ticks: u64,
+}
+
+impl Axis {
+    fn reaching(level: u64) -> Self {
+        let step = level.div_ceil(4).max(1).next_power_of_two();
+        Self { step, ticks: level.div_ceil(step).max(1) }
+    }
+
+    fn top(&self) -> f64 {
+        self.step as f64 * self.ticks as f64
+    }
+
+    fn down(&self, level: f64) -> f64 {
+        100.0 - 100.0 * level / self.top()
+    }
+}
+
+/// Lines cannot take percentages, so they are drawn on a square that is stretched to fit.
+fn stretched(shapes: &str) -> String {
+    format!("<svg viewBox=\"0 -1 100 102\" y=\"-1%\" height=\"102%\" preserveAspectRatio=none>{shapes}</svg>")
+}
+
+fn figure(title: &str, axis: &Axis, shapes: &str, [first, last]: [String; 2], legend: &str) -> String {
+    let grid = (0..=axis.ticks).map(|tick| {
+        let level = axis.step.saturating_mul(tick);
+        let y = axis.down(level as f64);
+        format!(
+            "<line x2=\"100%\" y1=\"{y:.1}%\" y2=\"{y:.1}%\"/><text x=-8 y=\"{y:.1}%\" dy=4 text-anchor=end>{}</text>",
+            bytes(level),
+        )
+    });
+    format!(
+        "<figure><figcaption>{title}</figcaption><div class=plot><svg class=chart role=img aria-label=\"{title}\">\
+         {}{shapes}<text y=\"100%\" dy=18>{}</text><text x=\"100%\" y=\"100%\" dy=18 text-anchor=end>{}</text>\
+         </svg></div><ul class=legend>{legend}</ul></figure>\n",
+        grid.collect::<String>(),
+        escape(&first),
+        escape(&last),
+        title = escape(title),
+    )
+}
