@@ -1,0 +1,129 @@
+//! A private checkout. It is a clone that borrows the user's objects, since `git worktree add`
+//! would leave its own records in the user's repository.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::{Repository, git};
+use crate::measurement::Failure;
+use crate::work_folder::{fresh_folder, remove_folder};
+
+pub struct Worktree {
+    path: PathBuf,
+    source: Repository,
+}
+
+impl Worktree {
+    /// Makes the clone at `path`, or takes over the one that an earlier run left there.
+    pub fn open(source: &Repository, path: PathBuf) -> Result<Self> {
+        let ready = path.join(".git/stanch-ready");
+        if ready.exists() {
+            remove_stale_locks(&path.join(".git"))?;
+        } else {
+            fresh_folder(&path)?;
+            let flags =
+                ["clone", "--quiet", "--shared", "--no-checkout", "--origin=origin", "--template=", "--"];
+            git(&path, flags.map(OsStr::new).into_iter().chain([source.root.as_os_str(), path.as_os_str()]))?;
+            git(&path, ["config", "core.autocrlf", "false"])?;
+            // Relative addresses of submodules, and the objects that a partial clone lacks, come from there.
+            for setting in ["remote.origin.url", "remote.origin.promisor", "remote.origin.partialclonefilter"]
+            {
+                if let Ok(value) = source.git(["config", "--get", setting]) {
+                    git(&path, ["config", "--", setting, &value])?;
+                }
+            }
+            fs_err::write(ready, "")?;
+        }
+        Ok(Self { path, source: source.clone() })
+    }
+
+    pub fn project(&self) -> PathBuf {
+        self.path.join(self.source.project()).components().collect()
+    }
+
+    /// Moves to a commit. Untracked files stay, so that the next build is incremental.
+    pub fn check_out(&self, hash: &str) -> Result<()> {
+        let had = submodules(&self.path);
+        git(&self.path, ["checkout", "--quiet", "--force", "--detach", hash, "--"])?;
+        for (_, folder) in had {
+            if git(&self.path, ["ls-files", "--", &folder])?.is_empty() && is_inside(&folder) {
+                remove_folder(&self.path.join(folder))?;
+            }
+        }
+        update_submodules(&self.path, &self.source.root)
+            .map_err(|error| Failure::new(format!("its submodules cannot be checked out: {error:#}")))?;
+        // Python trusts bytecode whose source has the same size and was written in the same second.
+        self.remove_untracked("*.pyc")?;
+        let _ =
+            git(&self.path, ["submodule", "--quiet", "foreach", "--recursive", "git clean -fdxq -- '*.pyc'"]);
+        Ok(())
+    }
+
+    /// Removes the untracked files of the project that match a pathspec.
+    pub fn remove_untracked(&self, pattern: &str) -> Result<()> {
+        let project = self.project();
+        if project.is_dir() {
+            git(&project, ["clean", "-fdxq", "--", pattern])?;
+        }
+        Ok(())
+    }
+}
+
+fn is_inside(folder: &str) -> bool {
+    !folder.is_empty()
+        && Path::new(folder).components().all(|part| matches!(part, std::path::Component::Normal(_)))
+}
+
+/// Names and paths.
+fn submodules(folder: &Path) -> Vec<(String, String)> {
+    if !folder.join(".gitmodules").exists() {
+        return Vec::new();
+    }
+    let listed =
+        git(folder, ["config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"]);
+    let parse = |entry: &str| {
+        let (key, path) = entry.split_once('\n')?;
+        Some((key.strip_prefix("submodule.")?.strip_suffix(".path")?.to_owned(), path.to_owned()))
+    };
+    listed.unwrap_or_default().split('\0').filter_map(parse).collect()
+}
+
+/// Takes each submodule from the user's copy in `mirror` if that has the commit, else from its address.
+fn update_submodules(folder: &Path, mirror: &Path) -> Result<()> {
+    for (name, path) in submodules(folder) {
+        if !git(folder, ["ls-files", "--stage", "--", &path])?.starts_with("160000") {
+            continue;
+        }
+        let update = || {
+            let flags = ["-c", "protocol.file.allow=always", "submodule", "--quiet", "update"];
+            git(folder, flags.into_iter().chain(["--init", "--force", "--checkout", "--", &path]))
+        };
+        let local = mirror.join(&path);
+        let from_mirror = local.join(".git").exists() && {
+            let setting = format!("submodule.{name}.url");
+            git(folder, [OsStr::new("config"), OsStr::new(&setting), local.as_os_str()])?;
+            update().is_ok()
+        };
+        if !from_mirror {
+            git(folder, ["submodule", "--quiet", "sync", "--", &path])?;
+            update().with_context(|| path.clone())?;
+        }
+        update_submodules(&folder.join(&path), &local)?;
+    }
+    Ok(())
+}
+
+/// A killed git leaves its locks behind. The work folder is ours alone, so none is in use.
+fn remove_stale_locks(folder: &Path) -> Result<()> {
+    for entry in fs_err::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() && entry.file_name() != "objects" {
+            remove_stale_locks(&entry.path())?;
+        } else if entry.path().extension() == Some(OsStr::new("lock")) {
+            fs_err::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! Measuring a point that has been built.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use stanch_analysis::report::{Finding, Report, Verdict};
+
+use crate::build::{Built, LAST_PATH};
+use crate::job::{Job, Launcher};
+use crate::measurement::{Failure, Measurement, Reading};
+use crate::workload::Workload;
+
+pub trait Prober: Sync {
+    /// Changes with anything that could change an answer, apart from the build.
+    fn key(&self) -> String;
+    /// An error stops the bisection. A probe that merely fails is [`Measurement::Inconclusive`].
+    fn probe(&self, built: &Built, launcher: &Launcher, log: &Path) -> Result<Measurement>;
+}
+
+/// Probes with `stanch run`.
+pub struct LeakProber {
+    pub stanch: PathBuf,
+    pub flags: Vec<String>,
+    pub workload: Workload,
+}
+
+impl Prober for LeakProber {
+    fn key(&self) -> String {
+        crate::key::of(self.flags.iter().chain([&self.workload.key]))
+    }
+
+    fn probe(&self, built: &Built, launcher: &Launcher, log: &Path) -> Result<Measurement> {
+        let (report_file, modules_file) = (log.with_extension("json"), log.with_extension("modules"));
+        let job = Job::new(&self.stanch, &self.workload.folder)
+            .args(["run", "--python"])
+            .arg(built.environment.python())
+            .arg("--json")
+            .arg(&report_file)
+            .args(&self.flags)
+            .args(&self.workload.words)
+            .variable("STANCH_MODULES_FILE", &modules_file)
+            .variable(LAST_PATH, &self.workload.helpers);
+        let ending = launcher.run(&built.activate(job), log)?;
+
+        let imported = read_json::<BTreeMap<String, Option<PathBuf>>>(&modules_file);
+        let _ = std::fs::remove_file(modules_file);
+        let Some(mut report) = read_json::<Report>(&report_file) else {
+            return Ok(Measurement::Inconclusive(Failure::new(format!(
+                "stanch run {ending}, with no report"
+            ))));
+        };
+        if report.verdict == Verdict::Inconclusive {
+            let reason = report.notes.first().map_or("stanch run reached no verdict", String::as_str);
+            return Ok(Measurement::Inconclusive(Failure::new(reason.trim_end_matches('.'))));
+        }
+        if let Some(reason) = imported.and_then(|imported| self.wrong_import(built, &imported)) {
+            return Ok(Measurement::Unbuildable(Failure::new(reason)));
+        }
+        for finding in &mut report.findings {
+            self.shorten_paths(built, finding);
+        }
+        Ok(Measurement::Read(Reading::Leaks(report.findings)))
+    }
+}
+
+impl LeakProber {
+    /// Why the probe says nothing about the code under test, if it does not.
+    fn wrong_import(&self, built: &Built, imported: &BTreeMap<String, Option<PathBuf>>) -> Option<String> {
+        let mut any_tested = false;
+        for (name, file) in imported {
+            let Some(file) = file.as_ref().map(|file| self.workload.folder.join(file)) else {
+                any_tested |= built.modules.contains(name);
+                continue;
+            };
+            // An editable install leads back to the worktree, which is on the import path too.
+            let is_ours = built.import_path.iter().any(|folder| file.starts_with(folder));
+            if built.modules.contains(name) && !is_ours && !file.starts_with(&self.workload.folder) {
+                return Some(format!(
+                    "the workload imported {name} from {}, not from the code under test",
+                    file.display()
+                ));
+            }
+            // Folders that are not packages hold code too, under names that were not foreseen.
+            any_tested |=
+                is_ours && (built.modules.contains(name) || !file.starts_with(&built.environment.site));
+        }
+        let has_namespaces = imported.keys().any(|name| built.import_path[0].join(name).is_dir());
+        (self.workload.is_direct && !any_tested && !has_namespaces).then(|| {
+            let names: Vec<&str> = built.modules.iter().map(String::as_str).take(8).collect();
+            let names = if names.is_empty() { "no module".to_owned() } else { names.join(", ") };
+            format!("the workload imported nothing from the code under test, which offers {names}")
+        })
+    }
+
+    /// Our folders are gone by the time anyone reads the result, and differ for each point.
+    fn shorten_paths(&self, built: &Built, finding: &mut Finding) {
+        let files = finding.paths.iter_mut().flatten().filter_map(|link| link.file.as_mut());
+        for file in files.chain(finding.allocated_at.iter_mut().map(|frame| &mut frame.file)) {
+            let mut roots = built.import_path.iter().chain([&self.workload.folder, &self.workload.helpers]);
+            if let Some(short) = roots.find_map(|root| Path::new(file.as_str()).strip_prefix(root).ok()) {
+                *file = short.display().to_string();
+            }
+        }
+    }
+}
+
+fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}

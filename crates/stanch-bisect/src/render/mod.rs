@@ -1,0 +1,185 @@
+//! An outcome in words: for the terminal, for an issue, and as a page.
+
+mod markdown;
+mod terminal;
+
+use stanch_analysis::report::{Check, Finding};
+use stanch_report::bytes;
+use stanch_report::html::{BisectionPoint, BisectionView};
+
+pub use self::markdown::markdown;
+pub use self::terminal::terminal;
+use crate::measurement::{Measurement, Reading};
+use crate::outcome::{Change, Outcome, Tried};
+use crate::shift::Direction;
+use crate::torchbench::show_metric;
+
+/// More files or candidates than this are counted and not listed.
+const MOST_LISTED: usize = 12;
+
+pub fn html(outcome: &Outcome) -> String {
+    let point = |tried: &Tried| BisectionPoint {
+        label: tried.point.to_string(),
+        subject: subject(tried).to_owned(),
+        bytes: tried
+            .reading
+            .as_ref()
+            .filter(|reading| matches!(reading, Reading::Leaks(_)))
+            .map(Reading::leaked_bytes),
+        culprit: outcome
+            .changes
+            .iter()
+            .any(|change| change.candidates.iter().any(|id| id == tried.point.id())),
+    };
+    let mut summary = Vec::new();
+    for change in &outcome.changes {
+        summary.push(headline(outcome, change));
+        summary.extend(
+            change
+                .commit
+                .iter()
+                .map(|commit| format!("{} ({}, {})", commit.subject, commit.author, commit.date)),
+        );
+        summary.extend(remarks(change));
+    }
+    summary.extend(outcome.notes.iter().cloned());
+    stanch_report::html::bisection(&BisectionView {
+        title: format!("Bisection of {}", outcome.subject),
+        summary: summary.join("\n"),
+        points: outcome.tried.iter().map(point).collect(),
+        before: outcome.changes.iter().filter_map(|change| change.finding_before.clone()).collect(),
+        after: outcome.changes.iter().filter_map(|change| change.finding_after.clone()).collect(),
+    })
+}
+
+/// A measurement in a few words.
+pub fn measurement(measurement: &Measurement) -> String {
+    match measurement {
+        Measurement::Read(read) => reading(read),
+        Measurement::Inconclusive(failure) => format!("no verdict: {failure}"),
+        Measurement::Unbuildable(failure) => format!("untestable: {failure}"),
+    }
+}
+
+fn reading(reading: &Reading) -> String {
+    match reading {
+        Reading::Leaks(findings) => match &findings[..] {
+            [] => "clean".to_owned(),
+            [only] => format!("leaks {}", size(only)),
+            many => format!("leaks {} in {} findings", bytes(reading.leaked_bytes()), many.len()),
+        },
+        Reading::Metrics { digest, watched } => {
+            let values: Vec<String> =
+                watched.iter().filter_map(|key| digest.metrics.get(key)).map(show_metric).collect();
+            let more = if values.len() > 4 { ", ..." } else { "" };
+            format!("{}{more}", values[..values.len().min(4)].join(", "))
+        }
+    }
+}
+
+fn size(finding: &Finding) -> String {
+    let unit = if finding.check == Check::Growth { " a step" } else { "" };
+    format!("{}{unit}", bytes(finding.bytes))
+}
+
+fn headline(outcome: &Outcome, change: &Change) -> String {
+    let (first, last) = (&change.span[1].point, &change.span[change.span.len() - 1].point);
+    let who = match (change.candidates.len(), &change.commit) {
+        (1, Some(_)) => format!("Commit {last}"),
+        (1, None) => format!("{} {last}", outcome.subject),
+        (count, _) => format!("One of {count} {}s, from {first} to {last},", last.noun()),
+    };
+    let deed = match (&change.finding_before, &change.finding_after) {
+        (None, Some(after)) => format!("introduced a leak of {}", size(after)),
+        (Some(before), None) => format!("fixed a leak of {}", size(before)),
+        (Some(before), Some(after)) => {
+            let how = if change.direction == Direction::Introduced { "larger" } else { "smaller" };
+            format!("made a leak {how}, from {} to {}", bytes(before.bytes), size(after))
+        }
+        (None, None) => "changed the result".to_owned(),
+    };
+    format!("{who} {deed}.")
+}
+
+fn subject(tried: &Tried) -> &str {
+    tried.commit.as_ref().map_or("", |commit| &commit.subject)
+}
+
+fn state(tried: &Tried) -> String {
+    match (&tried.reading, &tried.failure) {
+        (Some(read), _) => reading(read),
+        (None, Some(failure)) => format!("untestable: {failure}"),
+        (None, None) => "not tried".to_owned(),
+    }
+}
+
+/// The finding to show in full: the one on the side where it is larger.
+fn main_finding(change: &Change) -> Option<&Finding> {
+    match change.direction {
+        Direction::Introduced => change.finding_after.as_ref(),
+        Direction::Fixed => change.finding_before.as_ref(),
+    }
+}
+
+/// The commit's files with the suspects first, each with whether it is one, and the count of the rest.
+fn listed_files(change: &Change) -> (Vec<(&str, bool)>, usize) {
+    let files = change.commit.iter().flat_map(|commit| &commit.files);
+    let mut files: Vec<(&str, bool)> =
+        files.map(|file| (file.as_str(), change.suspect_files.contains(file))).collect();
+    files.sort_by_key(|&(_, is_suspect)| !is_suspect);
+    let rest = files.len().saturating_sub(MOST_LISTED);
+    files.truncate(MOST_LISTED);
+    (files, rest)
+}
+
+/// `before` and the candidates, without the middle of a long run, and the count of those left out.
+fn listed_span(change: &Change) -> (Vec<&Tried>, usize) {
+    let rest = change.span.len().saturating_sub(MOST_LISTED);
+    let start = change.span.iter().take(change.span.len() - rest - 1);
+    (start.chain(change.span.last()).collect(), rest)
+}
+
+/// Sentences on how the change was reached, and on what else changed with it.
+fn remarks(change: &Change) -> Vec<String> {
+    let mut remarks = Vec::new();
+    for metric in &change.metrics {
+        remarks.push(format!(
+            "{}: {} -> {}",
+            metric.key,
+            show_metric(&metric.before),
+            show_metric(&metric.after)
+        ));
+    }
+    if change.candidates.len() > 1 {
+        remarks
+            .push("The range cannot be narrowed, because all but its last point are untestable.".to_owned());
+    }
+    remarks.extend(change.merges.iter().rev().map(|merge| format!("It came in with the merge {merge:.10}.")));
+    remarks.extend(
+        change
+            .releases
+            .iter()
+            .map(|[before, after]| format!("It lies between releases {before} and {after}.")),
+    );
+    if !change.moved.is_empty() {
+        let version = |version: &Option<String>| version.clone().unwrap_or_else(|| "absent".to_owned());
+        let moved = change
+            .moved
+            .iter()
+            .map(|moved| format!("{} {} -> {}", moved.name, version(&moved.before), version(&moved.after)));
+        let mut moved: Vec<String> = moved.collect();
+        if moved.len() > MOST_LISTED {
+            let rest = moved.split_off(MOST_LISTED).len();
+            moved.push(format!("and {rest} more"));
+        }
+        remarks.push(format!("These moved as well, and could be the cause: {}.", moved.join(", ")));
+    }
+    remarks
+}
+
+fn effort(outcome: &Outcome) -> String {
+    let untestable = outcome.tried.iter().filter(|tried| tried.reading.is_none()).count();
+    let untestable =
+        if untestable == 0 { String::new() } else { format!(", {untestable} of them untestable") };
+    format!("{} probes at {} points{untestable}.", outcome.probes.len(), outcome.tried.len())
+}

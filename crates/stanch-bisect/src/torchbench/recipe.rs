@@ -1,0 +1,77 @@
+//! How TorchBench's repositories are laid out and built.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::config::Target;
+use super::runner::Setup;
+use crate::build::{Companion, Interpreter, Recipe};
+use crate::git::Repository;
+
+/// PyTorch keeps a stale `version.py` across incremental builds, and pins Triton by commit.
+const PREPARATION: &str = "git clean -fxq -- torch/version.py && \
+    if grep -qs '^triton:' Makefile && [ \"${USE_CUDA:-1}\" != 0 ]; then make triton; fi";
+
+/// What TorchBench leaves out of its builds. The user's own values win.
+const BUILD_VARIABLES: [&str; 5] =
+    ["BUILD_TEST", "BUILD_CAFFE2_OPS", "USE_FFMPEG", "BUILD_SOX", "BUILD_KALDI"];
+
+pub struct Checkouts {
+    /// Holds `pytorch`, and perhaps `vision`, `audio` and `benchmark`.
+    pub repositories: PathBuf,
+    pub benchmark: Option<PathBuf>,
+}
+
+impl Checkouts {
+    fn folder(&self, target: Target) -> PathBuf {
+        let chosen = self.benchmark.clone().filter(|_| target == Target::TorchBench);
+        chosen.unwrap_or_else(|| self.repositories.join(target.folder()))
+    }
+
+    /// Fills in what `recipe` leaves open, to build `target` with the others as its companions.
+    pub fn recipe(
+        &self,
+        target: Target,
+        install: bool,
+        interpreter: &Interpreter,
+        mut recipe: Recipe,
+    ) -> Result<Recipe> {
+        recipe.repository = Some(Repository::open(&self.folder(target))?);
+        for other in Target::ALL.into_iter().filter(|&other| other != target && other != Target::TorchBench) {
+            if self.folder(other).join(".git").exists() {
+                let comes_first = other == Target::PyTorch || target == Target::TorchBench;
+                recipe
+                    .companions
+                    .push(Companion { repository: Repository::open(&self.folder(other))?, comes_first });
+            }
+        }
+        if target == Target::TorchBench {
+            recipe
+                .command
+                .get_or_insert_with(|| if install { "python install.py" } else { "true" }.to_owned());
+        }
+        recipe.preparation = Some(PREPARATION.to_owned());
+        recipe.retry_clean = true;
+        // vision and audio must be compiled against the torch that was just built.
+        recipe.without_isolation |= interpreter.packages().contains_key("setuptools");
+        let unset = BUILD_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
+        recipe.variables.extend(unset.map(|name| (name.to_owned(), "0".to_owned())));
+        Ok(recipe)
+    }
+
+    pub fn setup(&self, target: Target, install: bool) -> Result<Setup> {
+        let folder = self.folder(Target::TorchBench);
+        ensure!(
+            folder.join("run_benchmark.py").is_file(),
+            "{} has no run_benchmark.py; name TorchBench's folder with --torchbench-repo-path",
+            folder.display()
+        );
+        let folder = fs_err::canonicalize(folder)?;
+        Ok(match target {
+            Target::TorchBench => Setup::UnderTest,
+            _ if install && folder.join("install.py").is_file() => Setup::Install(folder),
+            _ => Setup::Ready(folder),
+        })
+    }
+}
