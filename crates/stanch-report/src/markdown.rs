@@ -2,11 +2,15 @@
 
 use stanch_analysis::report::{Finding, Report};
 
-use crate::text::{count, plain};
+use crate::text::{count, plain, shorten};
 use crate::{terminal, wording};
 
-/// With more, a report could pass the 65,536 characters that GitHub allows an issue.
+// These keep a report within the 65,536 characters that GitHub allows an issue.
+const ROOM_FOR_FINDINGS: usize = 40_000;
 const MOST_FINDINGS: usize = 15;
+const MOST_ROWS: usize = 50;
+const LONGEST_CAUSE: usize = 120;
+const MOST_ROUTES: usize = 6;
 const MOST_FRAMES: usize = 12;
 
 pub fn report(report: &Report) -> String {
@@ -16,13 +20,11 @@ pub fn report(report: &Report) -> String {
         blocks.push(format!("Target: {}", code(&report.target)));
     }
     let findings = wording::ranked(report);
-    if wording::is_test_run(report) || findings.len() > MOST_FINDINGS {
+    let sections = sections(&findings);
+    if wording::is_test_run(report) || findings.len() > sections.len() {
         blocks.push(table(findings.iter().copied()));
     }
-    for (index, finding) in findings.iter().enumerate().take(MOST_FINDINGS) {
-        blocks.push(format!("### {}. {}", index + 1, escape(&finding.what)));
-        blocks.extend(body(finding));
-    }
+    blocks.extend(sections);
     if !report.accepted.is_empty() {
         blocks.extend(["### Accepted by the baseline".to_owned(), table(report.accepted.iter())]);
     }
@@ -80,6 +82,21 @@ fn longest_backtick_run(text: &str) -> usize {
     text.split(|character| character != '`').map(str::len).max().unwrap_or(0)
 }
 
+/// The first findings in full, as many as there is room for.
+fn sections(findings: &[&Finding]) -> Vec<String> {
+    let mut used = 0;
+    let numbered = findings.iter().zip(1..=MOST_FINDINGS);
+    numbered
+        .map(|(finding, number)| {
+            format!("### {number}. {}\n\n{}", escape(&finding.what), body(finding).join("\n\n"))
+        })
+        .take_while(|section| {
+            used += section.len();
+            used <= ROOM_FOR_FINDINGS
+        })
+        .collect()
+}
+
 fn body(finding: &Finding) -> Vec<String> {
     let mut summary = wording::amount(finding);
     if let Some(processes) = wording::processes(finding) {
@@ -87,7 +104,7 @@ fn body(finding: &Finding) -> Vec<String> {
     }
     let mut blocks =
         vec![escape(format!("{summary}. {}", wording::holder(finding).unwrap_or_default()).trim())];
-    let routes = terminal::routes(finding);
+    let routes = terminal::routes(finding, MOST_ROUTES);
     if !routes.is_empty() {
         blocks.push(fenced(&routes));
     }
@@ -121,11 +138,15 @@ fn table<'a>(findings: impl Iterator<Item = &'a Finding> + Clone) -> String {
     } else {
         "| # | Size | Cause |\n|--:|---|---|"
     };
-    let rows = findings.enumerate().map(|(index, finding)| {
+    let rest = match findings.clone().count().saturating_sub(MOST_ROWS) {
+        0 => String::new(),
+        hidden => format!("\n\nAnd {} more, which --html and --json give.", count(hidden as u64)),
+    };
+    let rows = findings.take(MOST_ROWS).enumerate().map(|(index, finding)| {
         let tests =
             if has_tests { format!(" {} |", count(finding.tests.len() as u64)) } else { String::new() };
         let size = wording::size(finding.check, finding.bytes);
-        format!("\n| {} | {size} |{tests} {} |", index + 1, escape(&finding.cause))
+        format!("\n| {} | {size} |{tests} {} |", index + 1, escape(&shorten(&finding.cause, LONGEST_CAUSE)))
     });
-    header.to_owned() + &rows.collect::<String>()
+    header.to_owned() + &rows.collect::<String>() + &rest
 }

@@ -67,9 +67,9 @@ pub fn finding(finding: &Finding) -> String {
 }
 
 /// The paths of a finding as they look in a terminal.
-pub(crate) fn routes(finding: &Finding) -> String {
+pub(crate) fn routes(finding: &Finding, most: usize) -> String {
     let mut screen = Screen { text: String::new(), colour: false };
-    screen.routes(0, finding, usize::MAX);
+    screen.routes(0, finding, most);
     screen.text
 }
 

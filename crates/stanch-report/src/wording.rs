@@ -180,7 +180,10 @@ pub(crate) fn is_web_address(url: &str) -> bool {
 
 /// "train.py:9 in step", or "PyArray_New in libnumpy.so" for a native frame.
 pub(crate) fn place(frame: &Frame) -> String {
-    let file = frame.file.rsplit_once("-packages/").map_or(frame.file.as_str(), |(_, inside)| inside);
+    // A CUDA snapshot can come from Windows.
+    let installed =
+        ["-packages/", "-packages\\"].into_iter().find_map(|folder| frame.file.rsplit_once(folder));
+    let file = installed.map_or(frame.file.as_str(), |(_, inside)| inside);
     let (file, function) = (shorten(&plain(file), 70), shorten(&plain(&frame.function), 70));
     match frame.line {
         Some(line) if function.is_empty() => format!("{file}:{line}"),

@@ -1,5 +1,7 @@
 //! Charts. Positions are percentages, so that a chart fits any width and its text keeps its size.
 
+use std::collections::HashMap;
+
 use stanch_analysis::report::{Forecast, Process, Report, Series};
 
 use super::{BisectionPoint, details, escape};
@@ -12,11 +14,13 @@ const KINDS: [&str; 6] = ["tensor", "python", "native", "mapped", "copied", "rss
 /// Memory over steps, a chart for each process, and the forecast.
 pub(super) fn memory(report: &Report) -> String {
     let mut processes: Vec<(&Process, Vec<&Series>)> = Vec::new();
+    let mut places = HashMap::new();
     for series in report.series.iter().filter(|series| series.points.len() > 1) {
-        match processes.iter_mut().find(|(process, _)| **process == series.process) {
-            Some((_, kinds)) => kinds.push(series),
-            None => processes.push((&series.process, vec![series])),
-        }
+        let place = *places.entry((series.process.pid, &series.process.role)).or_insert_with(|| {
+            processes.push((&series.process, Vec::new()));
+            processes.len() - 1
+        });
+        processes[place].1.push(series);
     }
     processes.sort_by_key(|(_, kinds)| kinds.iter().all(|series| series.trend.is_none()));
     let mut figures: Vec<String> = processes

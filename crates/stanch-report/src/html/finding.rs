@@ -37,7 +37,7 @@ pub(super) fn card(finding: &Finding, number: Option<usize>) -> String {
 
     card += "<div class=evidence>";
     if finding.paths.iter().any(|path| !path.is_empty()) {
-        let lines: Vec<String> = terminal::routes(finding).lines().map(escape).collect();
+        let lines: Vec<String> = terminal::routes(finding, usize::MAX).lines().map(escape).collect();
         let text = details("The routes as text", &format!("<pre>{}</pre>", lines.join("\n")));
         card += &format!("<section><h4>What holds it</h4>{}{text}</section>", graph::picture(finding));
     }

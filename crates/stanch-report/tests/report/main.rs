@@ -1,0 +1,11 @@
+//! Every form of a report, through the crate's public functions.
+
+mod baselines;
+mod comparisons;
+mod files;
+mod hostile_names;
+mod mutation;
+mod output;
+mod properties;
+mod samples;
+mod saved_runs;

@@ -1,0 +1,86 @@
+//! The whole text of each form. Review a change with `cargo insta review`.
+
+use insta::assert_snapshot;
+use stanch_analysis::report::{Check, HeldBy, Link, Report, Verdict};
+use stanch_report::{html, markdown, terminal};
+
+use crate::samples::{bisection, growth, pytest, run};
+
+#[test]
+fn growth_as_text() {
+    assert_snapshot!("growth_terminal", terminal::report(&growth(), false));
+    assert_snapshot!("growth_markdown", markdown::report(&growth()));
+}
+
+#[test]
+fn a_test_run_as_text() {
+    assert_snapshot!("pytest_terminal", terminal::report(&pytest(), false));
+    assert_snapshot!("pytest_markdown", markdown::report(&pytest()));
+}
+
+/// The browser tests open this file.
+#[test]
+fn bisection_page() {
+    insta::assert_binary_snapshot!("bisection.html", html::bisection(&bisection()).into_bytes());
+}
+
+#[test]
+fn a_run_without_findings_says_why() {
+    let clean = Report { steps: 2000, checks: vec![Check::Growth, Check::Release], ..run(&[]) };
+    assert_eq!(
+        terminal::report(&clean, false),
+        "CLEAN  No growth over 2,000 steps. All payload was released.\n"
+    );
+    let notes = vec!["Only 2 steps ran.".to_owned(), "Try --steps 50.".to_owned()];
+    let undecided = Report { verdict: Verdict::Inconclusive, notes, ..run(&[]) };
+    assert_eq!(
+        terminal::report(&undecided, false),
+        "INCONCLUSIVE  Only 2 steps ran.\n\n  note: Try --steps 50.\n"
+    );
+}
+
+#[test]
+fn colour_changes_no_text() {
+    let coloured = terminal::report(&growth(), true);
+    assert!(coloured.starts_with("\x1b[1;31mLEAK"));
+    let stripped: String =
+        coloured.split('\x1b').skip(1).map(|part| part.split_once('m').unwrap().1).collect();
+    assert_eq!(stripped, terminal::report(&growth(), false));
+}
+
+#[test]
+fn a_huge_finding_fits_a_screen_and_keeps_its_cut() {
+    let mut finding = growth().findings.remove(0);
+    let link = |index: usize| Link {
+        edge: Some(if index == 2500 { "local culprit".into() } else { format!("slot {index}") }),
+        node: format!("Node{index}"),
+        cut: index == 2500,
+        ..Link::default()
+    };
+    finding.held_by = HeldBy::Root;
+    finding.paths = vec![(0..5000).map(link).collect(); 50];
+    let text = terminal::finding(&finding);
+    assert!(text.lines().count() <= 40, "{text}");
+    assert!(text.contains("culprit (a local of Node2499)"), "{text}");
+    let page = html::report(&Report { findings: vec![finding], ..growth() });
+    assert!(page.contains("local culprit \u{2190} cut"));
+}
+
+#[test]
+fn markdown_fits_a_github_issue() {
+    let mut report = pytest();
+    report.findings[0].paths = vec![report.findings[0].paths.clone(); 500].concat();
+    report.findings = vec![report.findings[0].clone(); 2000];
+    report.accepted = report.findings.clone();
+    let text = markdown::report(&report);
+    assert!(text.chars().count() <= 65_536, "{}", text.chars().count());
+    assert!(text.contains("1,950 more"), "the reader must learn that causes were left out");
+}
+
+#[test]
+fn an_installed_file_is_named_from_its_package_on_windows_too() {
+    let mut finding = growth().findings.remove(0);
+    finding.allocated_at.remove(0);
+    finding.allocated_at[0].file = r"C:\venv\Lib\site-packages\torch\optim\adam.py".into();
+    assert!(terminal::finding(&finding).contains(r"allocated at torch\optim\adam.py:432"));
+}
