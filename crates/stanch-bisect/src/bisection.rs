@@ -15,7 +15,7 @@ use crate::probe::Prober;
 use crate::search::Policy;
 use crate::timeline::Timeline;
 use crate::work_folder::{WorkFolder, tail};
-use crate::workshop::{Event, Progress, Session, Workshop};
+use crate::workshop::{Event, JournaledLab, Progress, Workshop};
 
 /// What to take from the journal of an earlier run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,8 +43,8 @@ pub struct Bisection<'a> {
 impl Bisection<'_> {
     pub fn run(self, mut timeline: Timeline, goal: Goal) -> Result<Outcome> {
         let question = crate::key::of([self.recipe.key(&self.interpreter), self.prober.key()]);
-        if self.reuse == Reuse::Nothing && self.folder.journal().exists() {
-            fs_err::remove_file(self.folder.journal())?;
+        if self.reuse == Reuse::Nothing {
+            fs_err::write(self.folder.journal(), "")?;
         }
         let mut journal = Journal::open(&self.folder.journal(), &question)?;
         if self.reuse == Reuse::Successes {
@@ -64,6 +64,9 @@ impl Bisection<'_> {
             self.launcher.clone(),
             self.build_timeout,
         );
+        if self.reuse == Reuse::Nothing {
+            builder.discard_builds()?;
+        }
         let workshop = Workshop {
             builder: &builder,
             prober: self.prober,
@@ -72,24 +75,24 @@ impl Bisection<'_> {
             policy,
             progress: self.progress,
         };
-        let mut session = Session { workshop, journal };
+        let mut lab = JournaledLab { workshop, journal };
 
         let line = timeline.line.clone();
         let mut changes = Vec::new();
         if line.len() > 1 {
-            (self.progress)(Event::Started { line: &line, known: session.journal.probes().len() });
-            match (Hunt { lab: &mut session, history: &mut timeline, policy }).run(&line, goal)? {
+            (self.progress)(Event::Started { line: &line, known: lab.journal.probes().len() });
+            match (Hunt { lab: &mut lab, history: &mut timeline, policy }).run(&line, goal)? {
                 Conclusion::Changes(found) => changes = found,
                 Conclusion::UntestableEnd(end) => {
                     let side = if (end == line[0]) == timeline.starts_good { "good" } else { "bad" };
-                    let why = why_untestable(&end, session.journal.probes());
+                    let why = why_untestable(&end, lab.journal.probes());
                     // The user will mend the cause and come back, so this failure must not be final.
-                    session.journal.forget_failures()?;
+                    lab.journal.forget_failures()?;
                     bail!("the {side} end, {} {end}, cannot be tested: {why}", end.noun());
                 }
             }
         }
-        Evidence { timeline: &timeline, goal, probes: session.journal.probes(), installed }.outcome(changes)
+        Evidence { timeline: &timeline, goal, probes: lab.journal.probes(), installed }.outcome(changes)
     }
 }
 

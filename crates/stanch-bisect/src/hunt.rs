@@ -28,6 +28,8 @@ pub enum Goal {
     One(Direction),
     /// Every difference between points that lie this far apart, or between the ends.
     All { stride: Option<usize> },
+    /// No search. The ends were named in an order that no answer can fit, and are only measured.
+    CompareEnds,
 }
 
 #[derive(Clone, Debug)]
@@ -35,8 +37,8 @@ pub struct Change {
     pub shift: Shift,
     /// The last point on the old side, each untestable point, and the first on the new side.
     pub span: Vec<Point>,
-    /// The coarser spans that led here, outermost first: releases, then merges.
-    pub within: Vec<Vec<Point>>,
+    /// The coarser pairs that led here, outermost first: releases, then merges.
+    pub within: Vec<[Point; 2]>,
     /// A finer line on which the change did not show, though there was one to search.
     pub dead_end: Option<Vec<Point>>,
 }
@@ -88,6 +90,7 @@ impl Hunt<'_> {
                 None => Vec::new(),
             },
             Goal::All { stride } => self.find_all(line, stride)?,
+            Goal::CompareEnds => Vec::new(),
         };
         Ok(Conclusion::Changes(changes))
     }
@@ -176,25 +179,45 @@ impl Hunt<'_> {
 
     fn look_closer(&mut self, shift: Shift, span: Vec<Point>) -> Result<Change> {
         let mut change = Change { shift, span, within: Vec::new(), dead_end: None };
-        'closer: loop {
-            change.dead_end = None;
-            if change.span.len() > 2 && matches!(change.after(), Point::Commit(_)) {
-                return Ok(change);
+        while let Some((outer, finer)) = self.narrow(&mut change)? {
+            change.within.push(outer);
+            change.span = finer;
+        }
+        Ok(change)
+    }
+
+    /// A pair of the change's span, and the span on a finer line between them that holds the change.
+    fn narrow(&mut self, change: &mut Change) -> Result<Option<([Point; 2], Vec<Point>)>> {
+        change.dead_end = None;
+        let pairs: Vec<[Point; 2]> = match change.after() {
+            // Any of the candidates may be a merge that does not build, though its branch does.
+            Point::Commit(_) => {
+                change.span.windows(2).map(|pair| [pair[0].clone(), pair[1].clone()]).collect()
             }
-            for line in self.history.finer_lines(change.before(), change.after())? {
-                match self.locate(&line, &change.shift)? {
+            Point::Release(_) => vec![[change.before().clone(), change.after().clone()]],
+        };
+        let is_sure = pairs.len() == 1;
+        for pair in pairs {
+            for mut line in self.history.finer_lines(&pair[0], &pair[1])? {
+                if !is_sure {
+                    line.pop_if(|last| *last == pair[1]);
+                }
+                let mut found = self.locate(&line, &change.shift)?;
+                if found.is_none() && line[0].noun() == pair[0].noun() && self.typical(&line[0]).is_none() {
+                    // The fork cannot be tested, but the branch that it is part of is known.
+                    line.insert(0, change.before().clone());
+                    found = self.locate(&line, &change.shift)?;
+                }
+                match found {
                     // The branch is clean, so the merge itself is to blame.
                     Some((before, after)) if line[before + 1..=after] == *change.candidates() => {}
-                    Some((before, after)) => {
-                        let finer = line[before..=after].to_vec();
-                        change.within.push(std::mem::replace(&mut change.span, finer));
-                        continue 'closer;
-                    }
-                    None => change.dead_end = Some(line),
+                    Some((before, after)) => return Ok(Some((pair, line[before..=after].to_vec()))),
+                    None if is_sure => change.dead_end = Some(line),
+                    None => {}
                 }
             }
-            return Ok(change);
         }
+        Ok(None)
     }
 
     fn find_all(&mut self, line: &[Point], stride: Option<usize>) -> Result<Vec<Change>> {

@@ -220,19 +220,14 @@ impl Evidence<'_> {
         let commit = after.commit.clone().filter(|_| span.len() == 2);
         let leak =
             finding_after.as_ref().filter(|_| direction == Direction::Introduced).or(finding_before.as_ref());
-        let outer = |wanted: &'static str| {
-            change
-                .within
-                .iter()
-                .filter(move |span| span[0].noun() == wanted)
-                .map(|span| (&span[0], &span[span.len() - 1]))
-        };
+        let outer =
+            |noun: &'static str| change.within.iter().filter(move |[before, _]| before.noun() == noun);
         let is_merge = |point: &&Point| {
             let parents =
                 self.timeline.repository.as_ref().and_then(|repository| repository.parents(point.id()).ok());
             parents.is_some_and(|parents| parents.len() > 1) && !change.span.contains(point)
         };
-        let merges = outer("commit").map(|(_, merge)| merge).filter(is_merge);
+        let merges = outer("commit").map(|[_, merge]| merge).filter(is_merge);
         Ok(Change {
             before: change.before().id().to_owned(),
             after: change.after().id().to_owned(),
@@ -245,7 +240,7 @@ impl Evidence<'_> {
             commit,
             metrics: across.into_iter().filter_map(Shift::into_metric).collect(),
             merges: merges.map(|merge| merge.id().to_owned()).collect(),
-            releases: outer("release").next().map(|(before, after)| [before.to_string(), after.to_string()]),
+            releases: outer("release").next().map(|pair| pair.each_ref().map(Point::to_string)),
             moved: self.moved(change.before(), change.after()),
             finding_before,
             finding_after,
@@ -304,34 +299,31 @@ impl Evidence<'_> {
             return format!("Both ends are the same {}, {only}.", only.noun());
         };
         let directions: Vec<Direction> = self.shifts(old, new).iter().map(Shift::direction).collect();
-        let swapped = |leaky: &Point, called_good: bool| {
-            if called_good {
-                format!("The ends are swapped: {leaky}, the good one, leaks more than the bad one. ")
-            } else {
-                String::new()
-            }
+        let was_searched = match self.goal {
+            Goal::One(direction) => directions.contains(&direction),
+            Goal::All { .. } => true,
+            Goal::CompareEnds => false,
         };
-        match (self.goal, directions.first()) {
-            (Goal::One(Direction::Introduced), Some(Direction::Fixed))
-                if !directions.contains(&Direction::Introduced) =>
-            {
-                format!(
-                    "{}A leak was removed between {old} and {new}. To find where, use --find-fix --bad {old} --good {new}.",
-                    swapped(old, self.timeline.starts_good)
-                )
-            }
-            (Goal::One(Direction::Fixed), Some(Direction::Introduced))
-                if !directions.contains(&Direction::Fixed) =>
-            {
-                format!(
-                    "{}A leak came in between {old} and {new}. To find where, use --good {old} --bad {new} without --find-fix.",
-                    swapped(new, !self.timeline.starts_good)
-                )
-            }
-            (_, Some(_)) => {
+        let good = if self.timeline.starts_good { old } else { new };
+        let swapped = |leaky: &Point| match leaky == good {
+            true => format!("The ends are swapped: {good}, the good one, leaks more than the bad one. "),
+            false => String::new(),
+        };
+        match directions.first() {
+            Some(_) if was_searched => {
                 format!("The answers at {old} and {new} vary too much from run to run to be searched.")
             }
-            (_, None) => match self.typical(new) {
+            Some(Direction::Fixed) => format!(
+                "{}A leak was removed between {old} and {new}. \
+                 To find where, use --find-fix --bad {old} --good {new}.",
+                swapped(old)
+            ),
+            Some(Direction::Introduced) => format!(
+                "{}A leak came in between {old} and {new}. \
+                 To find where, use --good {old} --bad {new} without --find-fix.",
+                swapped(new)
+            ),
+            None => match self.typical(new) {
                 Some(Reading::Leaks(findings)) if findings.is_empty() => format!(
                     "The ends agree: both {old} and {new} are clean. Does the workload show the leak, with the right --check?"
                 ),
@@ -361,7 +353,7 @@ impl Evidence<'_> {
                  --stride 1 probes them all.",
                 line[0].noun()
             )),
-            Goal::All { .. } => None,
+            Goal::All { .. } | Goal::CompareEnds => None,
         }
     }
 }

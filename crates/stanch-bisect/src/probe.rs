@@ -40,7 +40,7 @@ impl Prober for LeakProber {
             .args(&self.flags)
             .args(&self.workload.words)
             .variable("STANCH_MODULES_FILE", &modules_file)
-            .variable(LAST_PATH, &self.workload.helpers);
+            .variable(LAST_PATH, &self.workload.siblings);
         let ending = launcher.run(&built.activate(job), log)?;
 
         let imported = read_json::<BTreeMap<String, Option<PathBuf>>>(&modules_file);
@@ -97,7 +97,7 @@ impl LeakProber {
     fn shorten_paths(&self, built: &Built, finding: &mut Finding) {
         let files = finding.paths.iter_mut().flatten().filter_map(|link| link.file.as_mut());
         for file in files.chain(finding.allocated_at.iter_mut().map(|frame| &mut frame.file)) {
-            let mut roots = built.import_path.iter().chain([&self.workload.folder, &self.workload.helpers]);
+            let mut roots = built.import_path.iter().chain([&self.workload.folder, &self.workload.siblings]);
             if let Some(short) = roots.find_map(|root| Path::new(file.as_str()).strip_prefix(root).ok()) {
                 *file = short.display().to_string();
             }

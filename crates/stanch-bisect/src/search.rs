@@ -52,7 +52,7 @@ impl Policy {
 pub enum Step {
     /// Probe each of these once more. `left` estimates the probes that the search still needs.
     Probe { points: Vec<usize>, left: usize },
-    /// The change lies in `before + 1..=after`. Any point between the two is untestable.
+    /// The change lies in `before + 1..=after`. Every point between the two that was tried is untestable.
     Boundary { before: usize, after: usize },
     /// The ends are not old and new: they agree, or are swapped.
     NoBoundary,

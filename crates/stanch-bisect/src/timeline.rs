@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use crate::git::Repository;
-use crate::hunt::History;
+use crate::hunt::{Goal, History};
 use crate::measurement::Point;
 use crate::releases::Releases;
 use crate::shift::Direction;
@@ -55,6 +55,15 @@ impl Timeline {
         package: Option<String>,
     ) -> Self {
         Self { line, starts_good, repository, package, notes: Vec::new(), nested: HashMap::new() }
+    }
+
+    /// A leak comes in after the good end, and is fixed after the bad one.
+    pub fn goal(&self, direction: Direction) -> Goal {
+        if self.starts_good == (direction == Direction::Introduced) {
+            Goal::One(direction)
+        } else {
+            Goal::CompareEnds
+        }
     }
 
     /// The repository's or the package's name.

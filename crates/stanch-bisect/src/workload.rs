@@ -4,6 +4,8 @@
 //! then import from there. So probes run in a mirror of its folder. The mirror has a copy of the
 //! workload and links to the data, while the modules beside it go last on the import path.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,7 +19,9 @@ pub struct Workload {
     pub words: Vec<String>,
     pub folder: PathBuf,
     /// Holds a copy of the modules that lie beside the workload.
-    pub helpers: PathBuf,
+    pub siblings: PathBuf,
+    /// The folder that the workload's file came from, if it has one.
+    pub origin: Option<PathBuf>,
     /// Whether the first process is the workload, and not a launcher such as `torchrun`.
     pub is_direct: bool,
     /// Changes with the target, its arguments and the text of its files.
@@ -25,24 +29,23 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Copies what `target` names, seen from `start`, into the folder `home`.
-    pub fn fix(target: &[String], start: &Path, home: &Path) -> Result<Self> {
+    /// Copies what `target` names, seen from `start`, into the folder `home`. `sources` are the
+    /// folders of the user's checkout that hold code, whether or not they are packages.
+    pub fn fix(target: &[String], start: &Path, home: &Path, sources: &BTreeSet<PathBuf>) -> Result<Self> {
         ensure!(!target.is_empty(), "a target is needed");
-        let (folder, helpers) = (home.join("workload"), home.join("helpers"));
+        let (folder, siblings) = (home.join("workload"), home.join("siblings"));
         fresh_folder(&folder)?;
-        fresh_folder(&helpers)?;
+        fresh_folder(&siblings)?;
         let mut words = as_file_target(target, start);
         let is_direct = words[0] == "-m" || words[0].contains(':') || words[0].ends_with(".py");
         let mut key_parts =
             vec![start.as_os_str().as_encoded_bytes().to_vec(), target.join("\0").into_bytes()];
-        let mut mirrors = vec![(start.to_owned(), folder.clone())];
+        let mut mirrors = Vec::new();
+        let mut origin = None;
 
         for (position, word) in words.iter_mut().enumerate() {
-            let file = word
-                .rsplit_once(".py:")
-                .map_or(word.as_str(), |(stem, _)| &word[..stem.len() + 3])
-                .to_owned();
-            let source = start.join(&file);
+            let file = word.rsplit_once(".py:").map_or(word.as_str(), |(stem, _)| &word[..stem.len() + 3]);
+            let source = start.join(file);
             if !file.ends_with(".py") || (position > 0 && !source.is_file()) {
                 if word.starts_with("../") && source.exists() {
                     *word = source.display().to_string();
@@ -50,33 +53,31 @@ impl Workload {
                 continue;
             }
             let text = std::fs::read(&source).with_context(|| format!("cannot read the workload {file}"))?;
-            let is_below =
-                Path::new(&file).components().all(|c| matches!(c, Component::Normal(_) | Component::CurDir));
-            let relative = if is_below {
-                PathBuf::from(&file)
-            } else {
-                Path::new(&format!("outside-{position}")).join(source.file_name().unwrap_or_default())
-            };
+            let relative = place_in_mirror(Path::new(file), position);
             let copy = folder.join(&relative);
             fs_err::create_dir_all(copy.parent().unwrap_or(&folder))?;
             fs_err::write(&copy, &text)?;
             key_parts.push(text);
-            let depth = if is_below {
-                relative.components().filter(|c| *c != Component::CurDir).count() - 1
-            } else {
-                1
-            };
-            let parents = source.ancestors().zip(copy.ancestors()).skip(1).take(depth);
+            let parents = source.ancestors().zip(copy.ancestors()).take(relative.iter().count()).skip(1);
             mirrors.extend(parents.map(|(from, to)| (from.to_owned(), to.to_owned())));
+            origin.get_or_insert(fs_err::canonicalize(source.parent().unwrap_or(start))?);
             *word = format!("{}{}", relative.display(), &word[file.len()..]);
         }
-        // The folder of the workload itself has the first say in what a helper's name means.
-        mirrors.rotate_left(1);
-        for (from, to) in mirrors {
-            mirror(&from, &to, &helpers, home)?;
+        // The folder of the workload itself has the first say in what a module's name means.
+        for (from, to) in mirrors.into_iter().chain([(start.to_owned(), folder.clone())]) {
+            Mirror { home, sources }.fill(&fs_err::canonicalize(from)?, &to, &siblings)?;
         }
-        Ok(Self { words, folder, helpers, is_direct, key: crate::key::of(key_parts) })
+        Ok(Self { words, folder, siblings, origin, is_direct, key: crate::key::of(key_parts) })
     }
+}
+
+/// A file below the start keeps its path, and any other gets a folder of its own.
+fn place_in_mirror(file: &Path, position: usize) -> PathBuf {
+    let parts = || file.components().filter(|part| *part != Component::CurDir);
+    if parts().all(|part| matches!(part, Component::Normal(_))) {
+        return parts().collect();
+    }
+    Path::new(&format!("outside-{position}")).join(file.file_name().unwrap_or_default())
 }
 
 /// Names a module below `start` by its file, so that it need not exist in the commit under test.
@@ -99,36 +100,51 @@ fn as_file_target(target: &[String], start: &Path) -> Vec<String> {
     }
 }
 
-fn mirror(from: &Path, to: &Path, helpers: &Path, home: &Path) -> Result<()> {
-    for entry in fs_err::read_dir(from)? {
-        let entry = entry?;
-        let (source, name) = (entry.path(), entry.file_name());
-        let is_code = is_importable(&source);
-        let place = if is_code { helpers } else { to }.join(&name);
-        if name == "__pycache__" || place.symlink_metadata().is_ok() {
-            continue;
-        }
-        if is_code {
-            copy_sources(&source, &place, home)?;
-        } else {
-            symlink(&source, place)?;
-        }
-    }
-    Ok(())
+struct Mirror<'a> {
+    home: &'a Path,
+    sources: &'a BTreeSet<PathBuf>,
 }
 
-/// Copies the Python files of a module or package, and links to all else in it.
-fn copy_sources(from: &Path, to: &Path, home: &Path) -> Result<()> {
-    if from.join("__init__.py").exists() && !from.is_symlink() && !home.starts_with(from) {
-        fs_err::create_dir(to)?;
-        for entry in fs_err::read_dir(from)? {
-            let name = entry?.file_name();
-            if name != "__pycache__" {
-                copy_sources(&from.join(&name), &to.join(&name), home)?;
+impl Mirror<'_> {
+    /// Links the data of `from` into `data`, and copies its modules into `code`.
+    fn fill(&self, from: &Path, data: &Path, code: &Path) -> Result<()> {
+        for name in names_in(from)? {
+            let (source, data_place, code_place) = (from.join(&name), data.join(&name), code.join(&name));
+            if is_importable(&source) {
+                if code_place.symlink_metadata().is_err() {
+                    fs_err::create_dir_all(code)?;
+                    self.copy_module(&source, &code_place)?;
+                }
+            } else if self.sources.contains(&source) && !data_place.is_symlink() && !code_place.is_symlink() {
+                // Python imports from a folder without `__init__.py` too.
+                fs_err::create_dir_all(&data_place)?;
+                self.fill(&source, &data_place, &code_place)?;
+            } else if data_place.symlink_metadata().is_err() {
+                symlink(&source, data_place)?;
             }
         }
-    } else if from.extension().is_none_or(|extension| extension != "py") || std::fs::copy(from, to).is_err() {
-        symlink(from, to)?;
+        Ok(())
     }
-    Ok(())
+
+    /// Copies the Python files of a module or package, and links to all else in it.
+    fn copy_module(&self, from: &Path, to: &Path) -> Result<()> {
+        if from.join("__init__.py").exists() && !from.is_symlink() && !self.home.starts_with(from) {
+            fs_err::create_dir(to)?;
+            for name in names_in(from)? {
+                self.copy_module(&from.join(&name), &to.join(&name))?;
+            }
+        } else if from.extension().is_none_or(|extension| extension != "py")
+            || std::fs::copy(from, to).is_err()
+        {
+            symlink(from, to)?;
+        }
+        Ok(())
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<OsString>> {
+    let mut names =
+        fs_err::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
+    names.retain(|name| name != "__pycache__");
+    Ok(names)
 }

@@ -41,7 +41,7 @@ pub struct Workshop<'a> {
 }
 
 /// A workshop with the journal that it writes.
-pub struct Session<'a> {
+pub struct JournaledLab<'a> {
     pub workshop: Workshop<'a>,
     pub journal: Journal,
 }
@@ -53,7 +53,7 @@ struct Round<'a> {
     left: usize,
 }
 
-impl Lab for Session<'_> {
+impl Lab for JournaledLab<'_> {
     fn measurements(&self, point: &Point) -> Vec<&Measurement> {
         let probes = self.journal.probes().iter();
         probes.filter(|probe| probe.point == *point).map(|probe| &probe.measurement).collect()

@@ -40,6 +40,8 @@ pub struct Recipe {
     pub without_isolation: bool,
     /// Whether a wheel that fails is built once more without the leftovers of earlier builds.
     pub retry_clean: bool,
+    /// The folder of the project that the workload lies in, from which a script imports its modules.
+    pub script_folder: Option<PathBuf>,
     pub companions: Vec<Companion>,
     pub variables: Vec<(String, String)>,
 }
@@ -78,10 +80,13 @@ impl Built {
             .variable("PYTHONPATH", prepended(self.import_path.clone(), "PYTHONPATH"))
     }
 
-    /// Records a source tree, with its `src` folder if it has one, as holding the code under test.
-    fn import_from(&mut self, tree: &Path) {
-        let source = Some(tree.join("src")).filter(|source| source.is_dir() && !is_importable(source));
-        let folders: Vec<PathBuf> = [tree.to_owned()].into_iter().chain(source).collect();
+    /// Records a source tree as holding the code under test, with those of its folders that hold
+    /// top-level modules: `src`, and the workload's own.
+    fn import_from(&mut self, tree: &Path, script_folder: Option<&Path>) {
+        let inner = [Path::new("src")].into_iter().chain(script_folder).map(|folder| tree.join(folder));
+        let inner = inner.filter(|folder| folder.is_dir() && !is_importable(folder));
+        let mut folders: Vec<PathBuf> = [tree.to_owned()].into_iter().chain(inner).collect();
+        folders.dedup();
         self.modules.extend(folders.iter().flat_map(|folder| modules_in(folder)));
         self.import_path.splice(..0, folders);
     }
@@ -117,6 +122,7 @@ impl Recipe {
             parts
                 .chain([interpreter.key(), self.without_isolation.to_string()])
                 .chain(self.repository.iter().map(place))
+                .chain(self.script_folder.iter().map(|folder| folder.display().to_string()))
                 .chain(self.companions.iter().map(|companion| place(&companion.repository))),
         )
     }
@@ -137,7 +143,11 @@ impl Builder {
         Self { recipe, interpreter, uv, folder, launcher, timeout }
     }
 
-    pub fn overwrites(&self, point: &Point) -> bool {
+    pub fn discard_builds(&self) -> Result<()> {
+        remove_folder(&self.folder)
+    }
+
+    fn overwrites(&self, point: &Point) -> bool {
         self.recipe.command.is_some() && matches!(point, Point::Commit(_))
     }
 
@@ -201,7 +211,7 @@ impl Builder {
         }
         if let Some(command) = &self.recipe.command {
             steps.run("the build", built.environment.activate(Job::shell(command, &project)))?;
-            built.import_from(&project);
+            built.import_from(&project, self.recipe.script_folder.as_deref());
             let brought = &built.brought;
             let ours = built.environment.packages().into_keys().filter(|name| !brought.contains_key(name));
             let installed: Vec<String> = ours.flat_map(|name| built.environment.modules_of(&name)).collect();
@@ -217,7 +227,7 @@ impl Builder {
             built.take_package(&name);
         } else {
             let copy = copy_into(&built.environment, "project", &project)?;
-            built.import_from(&copy);
+            built.import_from(&copy, self.recipe.script_folder.as_deref());
         }
         self.add_companions(steps, slot, &time, false, built)
     }

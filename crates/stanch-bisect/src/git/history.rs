@@ -60,12 +60,8 @@ impl Repository {
     pub fn behind_nightly(&self, hash: &str) -> Result<String> {
         let message = self.git(["log", "-1", "--format=%B", hash, "--"])?;
         let named = message.split_once("nightly release (").and_then(|(_, rest)| rest.split_once(')'));
-        match named.map(|(main, _)| main).filter(|main| is_hash(main)) {
-            Some(main) => {
-                self.resolve(main).with_context(|| format!("{hash:.10} is a nightly made from {main}"))
-            }
-            None => Ok(hash.to_owned()),
-        }
+        let main = named.map(|(main, _)| main).filter(|main| is_hash(main));
+        Ok(main.and_then(|main| self.resolve(main).ok()).unwrap_or_else(|| hash.to_owned()))
     }
 
     /// The commit of a release: its tag, or for a version like `2.9.0.dev20250801` that day's nightly.

@@ -3,6 +3,7 @@
 mod history;
 mod worktree;
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -60,6 +61,12 @@ impl Repository {
         &self.project
     }
 
+    /// The path below the project of a folder in the user's checkout, unless it is the project's own.
+    pub fn below_project(&self, folder: &Path) -> Option<PathBuf> {
+        let below = folder.strip_prefix(self.root.join(&self.project)).ok()?;
+        below.iter().next().map(|_| below.to_owned())
+    }
+
     pub fn name(&self) -> String {
         let name = self.root.file_name().unwrap_or_default().to_string_lossy();
         name.strip_suffix(".git").filter(|name| !name.is_empty()).unwrap_or(&name).to_owned()
@@ -82,6 +89,14 @@ impl Repository {
                     self.root.display()
                 )
             })
+    }
+
+    /// Each folder of the user's checkout with tracked Python files somewhere in it.
+    pub fn source_folders(&self) -> BTreeSet<PathBuf> {
+        // A bare repository has none.
+        let files = self.git(["ls-files", "-z", "--", "*.py"]).unwrap_or_default();
+        let folders = files.split_terminator('\0').flat_map(|file| Path::new(file).ancestors().skip(1));
+        folders.map(|folder| self.root.join(folder)).collect()
     }
 
     pub fn commit(&self, hash: &str) -> Result<Commit> {

@@ -150,9 +150,15 @@ fn remarks(change: &Change) -> Vec<String> {
             show_metric(&metric.after)
         ));
     }
-    if change.candidates.len() > 1 {
-        remarks
-            .push("The range cannot be narrowed, because all but its last point are untestable.".to_owned());
+    let inside = &change.span[1..change.span.len() - 1];
+    match inside.iter().filter(|tried| tried.failure.is_some()).count() {
+        0 => {}
+        all if all == inside.len() => {
+            remarks.push("The range cannot be narrowed, because all but its last point are untestable.".to_owned());
+        }
+        some => remarks.push(format!(
+            "All {some} points that were tried inside the range are untestable, so the search gave up on the rest."
+        )),
     }
     remarks.extend(change.merges.iter().rev().map(|merge| format!("It came in with the merge {merge:.10}.")));
     remarks.extend(

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use yaml_rust2::parser::{Event, Parser};
+use yaml_rust2::parser::{Event, MarkedEventReceiver, Parser};
+use yaml_rust2::scanner::TScalarStyle;
 use yaml_rust2::{Yaml, YamlLoader};
 
 use super::rule::MetricShift;
@@ -124,7 +125,8 @@ impl Config {
     pub fn to_yaml(&self, shifts: &[MetricShift]) -> String {
         let mut lines = vec![format!("name: {}", text(&self.name))];
         for (label, end) in [("control_env", &self.control), ("treatment_env", &self.treatment)] {
-            lines.push(format!("{label}:\n  git_commit_hash: '{0}'\n  pytorch_git_version: '{0}'", end.hash));
+            let hash = Value::from(&*end.hash);
+            lines.push(format!("{label}:\n  git_commit_hash: {hash}\n  pytorch_git_version: {hash}"));
             lines.extend(
                 end.version.iter().map(|version| format!("  pytorch_version: {}", Value::from(&**version))),
             );
@@ -151,45 +153,43 @@ impl Config {
     }
 }
 
+/// Reads every scalar but null as text. Unquoted, the version 2.10 or the hash 0012345 would be a number.
 fn load(text: &str) -> Result<Yaml> {
     ensure!(text.len() <= SIZE_LIMIT, "it is over the limit of {} MiB", SIZE_LIMIT >> 20);
-    let (mut parser, mut depth, mut aliases) = (Parser::new_from_str(text), 0, 0);
+    let (mut parser, mut loader) = (Parser::new_from_str(text), YamlLoader::default());
+    let (mut depth, mut aliases, mut documents) = (0, 0, 0);
     loop {
-        match parser.next_token().context("it is not YAML")?.0 {
+        let (mut event, place) = parser.next_token().context("it is not YAML")?;
+        match &mut event {
             Event::MappingStart(..) | Event::SequenceStart(..) => depth += 1,
             Event::MappingEnd | Event::SequenceEnd => depth -= 1,
             Event::Alias(_) => aliases += 1,
+            Event::Scalar(value, style, ..) if !Yaml::from_str(value).is_null() => {
+                *style = TScalarStyle::DoubleQuoted
+            }
+            Event::DocumentEnd => documents += 1,
             Event::StreamEnd => break,
             _ => {}
         }
         ensure!(depth <= DEPTH_LIMIT, "it is nested more than {DEPTH_LIMIT} deep");
         ensure!(aliases <= ALIAS_LIMIT, "it has more than {ALIAS_LIMIT} aliases");
+        loader.on_event(event, place);
     }
-    let documents = YamlLoader::load_from_str(text).context("it is not YAML")?;
-    documents
-        .into_iter()
-        .find(|document| !document.is_null() && !document.is_badvalue())
-        .context("it is empty")
+    // The loader stops at the one error that it can meet, and does not tell.
+    ensure!(loader.documents().len() == documents, "it has the same key twice in one map");
+    let has_content = |document: &&Yaml| !document.is_null() && !document.is_badvalue();
+    loader.documents().iter().find(has_content).cloned().context("it is empty")
 }
 
 fn end(root: &Yaml, key: &str) -> Result<End> {
-    let hash = &root[key]["git_commit_hash"];
-    // The leading zeros are already lost.
-    ensure!(
-        hash.as_i64().is_none_or(|number| number >= 1_000_000),
-        "`{key}.git_commit_hash` reads as a number; put it in quotes"
-    );
-    let hash = scalar(hash).with_context(|| format!("`{key}.git_commit_hash` is missing"))?;
+    let hash = scalar(&root[key]["git_commit_hash"]);
+    let hash = hash.with_context(|| format!("`{key}.git_commit_hash` is missing"))?;
     Ok(End { hash, version: scalar(&root[key]["pytorch_version"]) })
 }
 
-/// Text that is not empty. Unquoted, a version such as 2.10 or a hash such as 12e45 reads as a number.
+/// Text that is not empty.
 fn scalar(value: &Yaml) -> Option<String> {
-    match value {
-        Yaml::String(text) | Yaml::Real(text) => Some(text.clone()).filter(|text| !text.is_empty()),
-        Yaml::Integer(number) => Some(number.to_string()),
-        _ => None,
-    }
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
 /// Unquoted where TorchBench would leave it so. A JSON string is a YAML string too.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use pep440_rs::Version;
 
 use super::config::Target;
 use super::runner::Setup;
@@ -54,7 +55,7 @@ impl Checkouts {
         recipe.preparation = Some(PREPARATION.to_owned());
         recipe.retry_clean = true;
         // vision and audio must be compiled against the torch that was just built.
-        recipe.without_isolation |= interpreter.packages().contains_key("setuptools");
+        recipe.without_isolation |= can_build_wheels(interpreter);
         let unset = BUILD_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
         recipe.variables.extend(unset.map(|name| (name.to_owned(), "0".to_owned())));
         Ok(recipe)
@@ -74,4 +75,11 @@ impl Checkouts {
             _ => Setup::Ready(folder),
         })
     }
+}
+
+/// Before 70.1, setuptools needs the `wheel` package to make one.
+fn can_build_wheels(interpreter: &Interpreter) -> bool {
+    let packages = interpreter.packages();
+    let setuptools = packages.get("setuptools").and_then(|version| version.parse::<Version>().ok());
+    setuptools.is_some_and(|version| version >= Version::new([70, 1]) || packages.contains_key("wheel"))
 }

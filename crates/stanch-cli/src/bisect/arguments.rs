@@ -117,7 +117,7 @@ pub struct Work {
     /// Try the points again that the journal has as untestable
     #[arg(long, conflicts_with = "fresh")]
     pub retry_failed: bool,
-    /// Discard the journal, and measure everything again
+    /// Discard the journal and the builds, and start again
     #[arg(long)]
     pub fresh: bool,
 }

@@ -47,6 +47,13 @@ pub fn main(arguments: Arguments) -> Result<Status> {
 
 fn check_usage(arguments: &Arguments) -> Result<(), UsageError> {
     let source = &arguments.source;
+    // All that follows a target is the target's, so a flag put there would be lost in silence.
+    if let [function, extra, ..] = &arguments.target[..]
+        && function.contains(':')
+        && arguments.torchbench.userbenchmark.is_none()
+    {
+        return Err(UsageError(format!("a function takes no arguments; put `{extra}` before {function}")));
+    }
     let needs_commits = [
         ("--build", source.build.is_some()),
         ("--companion", !source.companion.is_empty()),
@@ -79,14 +86,15 @@ fn bisect_leak(context: &Surroundings) -> Result<Outcome> {
             Timeline::of_commits(recipe.repository.insert(repository), good, bad, direction)?
         }
     };
-    let goal = context.scan(&timeline).unwrap_or(Goal::One(direction));
+    let goal = context.scan(&timeline).unwrap_or(timeline.goal(direction));
     let target = arguments.target_words();
     let folder = context.claim_folder(&timeline)?;
-    let prober = LeakProber {
-        stanch: std::env::current_exe()?,
-        flags: arguments.check.to_flags(),
-        workload: Workload::fix(&target, &context.start, &folder.scratch())?,
-    };
+    let sources = recipe.repository.as_ref().map(Repository::source_folders).unwrap_or_default();
+    let workload = Workload::fix(&target, &context.start, &folder.scratch(), &sources)?;
+    if let (Some(repository), Some(origin)) = (&recipe.repository, &workload.origin) {
+        recipe.script_folder = repository.below_project(origin);
+    }
+    let prober = LeakProber { stanch: std::env::current_exe()?, flags: arguments.check.to_flags(), workload };
     let outcome = context.run(recipe, &prober, &folder, timeline, goal)?;
     arguments.outputs.write(&outcome, &TorchBenchResult::of_leaks(&outcome, &target[0]))?;
     Ok(outcome)
