@@ -1,0 +1,160 @@
+"""Standing in for TorchBench's bisector, on small repositories that speak its protocol."""
+
+import json
+
+import pytest
+from bisect_kit import Repository, packaging, snapshot, write
+
+KEY = "model=sam_fast, test=eval, device=cuda, bs=None, extra_args=['--memleak'], metric={}"
+
+RUN_BENCHMARK = f"""\
+import argparse, json, os, re
+import torch, torch.version
+
+parser = argparse.ArgumentParser()
+parser.add_argument("name", choices=["test_bench"])
+for flag in ("--run-bisect", "--output", "-m", "-t"):
+    parser.add_argument(flag)
+for flag in ("--dryrun", "--memleak"):
+    parser.add_argument(flag, action="store_true")
+flags = parser.parse_args()
+if flags.run_bisect:
+    assert os.path.exists("installed")
+    names = re.findall(r"metric=(\\w+)", open(flags.run_bisect).read())
+    metrics = {{{KEY!r}.format(name): getattr(torch, name) for name in names}}
+else:
+    assert (flags.dryrun, flags.memleak, flags.m, flags.t) == (True, True, "sam_fast", "eval")
+    metrics = {{{KEY.format("memleak")!r}: "skip_by_dryrun"}}
+environ = {{"pytorch_git_version": torch.version.git_version, "pytorch_version": "2.9.0a0"}}
+with open(flags.output, "w") as file:
+    json.dump({{"name": flags.name, "environ": environ, "metrics": metrics}}, file)
+"""
+
+CONFIG = """\
+name: test_bench
+control_env:
+  git_commit_hash: '{}'
+  pytorch_version: 2.9.0.dev20250801
+treatment_env:
+  git_commit_hash: '{}'
+  pytorch_version: 2.9.0.dev20250802
+details:
+  {}:
+    control: skip_by_dryrun
+    treatment: skip_by_dryrun
+    delta: skip_by_dryrun -> skip_by_dryrun
+control_only_metrics: {{}}
+treatment_only_metrics: {{}}
+bisection: pytorch
+bisection_mode: bisect
+bisection_config_file_path: null
+"""
+
+
+class TorchBench:
+    def __init__(self, bisect):
+        self.bisect, self.folder = bisect, bisect.folder / "repositories"
+        self.pytorch = Repository(self.folder / "pytorch")
+        self.pytorch.commit(packaging("torch"))
+        install = "import torch\nopen('installed', 'w').close()"
+        write(self.folder / "benchmark", {"run_benchmark.py": RUN_BENCHMARK, "install.py": install})
+        self.output, self.issue = bisect.folder / "output.json", bisect.start / "gh-issue.md"
+        bisect.target = []
+
+    def history(self, metric, *values):
+        return self.pytorch.versions(*(f"{metric} = {value}" for value in values), file="torch/__init__.py")
+
+    def nightly(self, commit):
+        self.pytorch.git("checkout", "--orphan", f"nightly-{commit}")
+        return self.pytorch.commit(subject=f"2025-08-01 nightly release ({commit})")
+
+    def __call__(self, *flags, answers=""):
+        return self.bisect(
+            "--torch-repos-path", self.folder, "--output", self.output, *flags, answers=answers
+        )
+
+    def configured(self, control, treatment, metric, *flags, answers=""):
+        write(self.bisect.start, {"config.yaml": CONFIG.format(control, treatment, KEY.format(metric))})
+        return self("--torchbench", "config.yaml", *flags, answers=answers)
+
+
+@pytest.fixture
+def torchbench(bisect):
+    return TorchBench(bisect)
+
+
+def test_a_config_gives_torchbenchs_result_and_issue(torchbench, monkeypatch, tmp_path):
+    commits = torchbench.history("memleak", "'False'", "no Python at all", "'False'", "'True'")
+    control, treatment = torchbench.nightly(commits[0]), torchbench.nightly(commits[3])
+    files = snapshot(torchbench.folder)
+    monkeypatch.setenv("GITHUB_ENV", str(tmp_path / "github"))
+
+    ended = torchbench.configured(control, treatment, "memleak", "--skip-update", "pytorch", "--debug")
+
+    def side(number, commit, minute, value):
+        environ = {"pytorch_git_version": commit, "pytorch_version": "2.9.0a0", "git_commit_hash": commit}
+        metrics = {KEY.format("memleak"): value}
+        return {
+            f"commit{number}": torchbench.pytorch.git("rev-parse", "--short", commit),
+            f"commit{number}_time": f"2023-11-14 22:{minute}:20 +0000",
+            f"commit{number}_digest": {"name": "test_bench", "environ": environ, "metrics": metrics},
+        }
+
+    assert ended.changes() == [(commits[2], commits[3], "introduced")]
+    assert list(json.loads(torchbench.output.read_text()).items()) == [
+        ("target_repo", "pytorch"),
+        ("start", commits[0]),
+        ("start_version", "2.9.0.dev20250801"),
+        ("end", commits[3]),
+        ("end_version", "2.9.0.dev20250802"),
+        ("result", [side(1, commits[2], 17, "False") | side(2, commits[3], 18, "True")]),
+    ]
+    issue = torchbench.issue.read_text()
+    assert f"Control PyTorch commit: {commits[0]}\nControl PyTorch version: 2.9.0.dev20250801\n" in issue
+    assert "Bisection result:" in issue and issue.endswith("cc @xuzhao9\n")
+    announced = (tmp_path / "github").read_text()
+    assert announced == "TORCHBENCH_BISECTION_COMMIT_FOUND_OR_FAILED='2.9.0.dev20250802'\n"
+    assert snapshot(torchbench.folder) == files
+
+
+def test_two_nightly_hashes_and_a_benchmarks_arguments_are_enough(torchbench):
+    commits = torchbench.history("memleak", "'False'", "'True'", "'True'")
+    ends = ["--good", torchbench.nightly(commits[0]), "--bad", torchbench.nightly(commits[2])]
+    ended = torchbench(
+        *ends, "--userbenchmark", "test_bench", "--", "-m", "sam_fast", "-t", "eval", "--memleak"
+    )
+    assert ended.changes() == [(commits[0], commits[1], "introduced")]
+
+
+def test_numbers_are_judged_by_torchbenchs_rule(torchbench):
+    commits = torchbench.history("latencies", 0, 100, 103, 120)
+
+    assert torchbench.configured(commits[1], commits[2], "latencies").changes("no-change") == []
+    assert json.loads(torchbench.output.read_text())["result"] == []
+    assert not torchbench.issue.exists()
+    changes = torchbench.configured(commits[0], commits[3], "latencies").changes()
+    assert changes == [(commits[0], commits[1], "introduced"), (commits[2], commits[3], "introduced")]
+
+
+def test_a_companion_is_built_against_each_commit(torchbench):
+    vision = Repository(torchbench.folder / "vision")
+    vision.commit({**packaging("torchvision"), "torchvision/__init__.py": "answer = 'False'"})
+    vision.minutes = 2
+    vision.commit({"torchvision/__init__.py": "answer = 'True'"})
+    good, bad = torchbench.history("import torchvision; memleak", *["torchvision.answer"] * 2)
+
+    ended = torchbench.configured(good, bad, "memleak")
+
+    assert ended.changes() == [(good, bad, "introduced")]
+    assert [moved["name"] for moved in ended.change["moved"]] == ["torchvision"]
+
+
+def test_a_person_can_give_the_answers(torchbench):
+    commits = torchbench.history("memleak", 1, 2, 3)
+    ended = torchbench.configured(commits[0], commits[2], "memleak", "--interactive", answers="G\nb\n?\nB\n")
+    assert ended.changes() == [(commits[0], commits[1], "introduced")]
+
+
+def test_the_obsolete_config_is_named_as_such(torchbench):
+    write(torchbench.bisect.start, {"old.yaml": "start: abc\nend: def\nthreshold: 10\ntests:\n  - a\n"})
+    assert "obsolete format" in torchbench("--torchbench", "old.yaml").refusal()
