@@ -64,7 +64,7 @@ def test_a_build_command_reuses_one_worktree_and_the_merge_is_searched_inside(bi
     assert len(builds.read_text().split()) == len({probe["point"] for probe in ended.result["probes"]})
 
 
-def test_submodules_follow_each_commit(bisect, repository, tmp_path):
+def test_submodules_follow_each_commit_and_files_are_named_as_the_user_knows_them(bisect, repository, tmp_path):
     inner = Repository(tmp_path / "inner")
     inner.versions(CLEAN, file="__init__.py")
     repository.git("submodule", "add", inner.path, "lib")
@@ -72,7 +72,13 @@ def test_submodules_follow_each_commit(bisect, repository, tmp_path):
     inner.versions(LEAKY, file="__init__.py")
     repository.git("submodule", "update", "--remote")
     culprit = repository.commit()
-    assert bisect.commits(repository, before, culprit).changes() == [(before, culprit, "introduced")]
+    bisect.start, bisect.target[-1] = tmp_path / "inner", f"{bisect.start}/workload.py:step"
+
+    ended = bisect.commits(repository, before, culprit)
+
+    assert ended.changes() == [(before, culprit, "introduced")]
+    files = [frame["file"] for frame in ended.change["finding_after"]["allocated_at"]]
+    assert "lib/__init__.py" in files and "workload.py" in files
 
 
 def test_commits_that_fail_to_build_or_run_give_an_honest_range(bisect, repository):

@@ -77,8 +77,7 @@ impl Hunt<'_> {
     /// Searches a line of two or more points, oldest first.
     pub fn run(&mut self, line: &[Point], goal: Goal) -> Result<Conclusion> {
         let ends = [line[0].clone(), line[line.len() - 1].clone()];
-        let halvings = line.len().next_power_of_two().ilog2() as usize;
-        self.read(&ends, self.policy.burst, (halvings + 2) * self.policy.burst)?;
+        self.read(&ends, self.policy.burst, 2 * self.policy.burst + self.policy.probes_for(line.len() - 1))?;
         if let Some(end) = ends.iter().find(|end| self.typical(end).is_none()) {
             return Ok(Conclusion::UntestableEnd(end.clone()));
         }

@@ -97,8 +97,9 @@ impl LeakProber {
     fn shorten_paths(&self, built: &Built, finding: &mut Finding) {
         let files = finding.paths.iter_mut().flatten().filter_map(|link| link.file.as_mut());
         for file in files.chain(finding.allocated_at.iter_mut().map(|frame| &mut frame.file)) {
-            let mut roots = built.import_path.iter().chain([&self.workload.folder, &self.workload.siblings]);
-            if let Some(short) = roots.find_map(|root| Path::new(file.as_str()).strip_prefix(root).ok()) {
+            let path = Path::new(file.as_str());
+            let tested = built.import_path.iter().find_map(|root| path.strip_prefix(root).ok());
+            if let Some(short) = tested.or_else(|| self.workload.short_path(path)) {
                 *file = short.display().to_string();
             }
         }

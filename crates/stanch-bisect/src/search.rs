@@ -46,6 +46,12 @@ impl Policy {
     pub fn overwritten_builds(jobs: usize) -> Self {
         Self { jobs, lead: 2, burst: 2 }
     }
+
+    /// The probes that a search of this many intervals takes after its ends, if no answer is wrong.
+    pub fn probes_for(self, width: usize) -> usize {
+        let halvings = width.next_power_of_two().ilog2() as usize;
+        halvings * self.burst + 2 * (self.lead - self.burst)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,11 +122,8 @@ impl Tally {
 pub fn next(answers: &[Vec<Answer>], policy: Policy) -> Step {
     let tallies: Vec<Tally> = answers.iter().map(|answers| Tally::of(answers)).collect();
     let last = tallies.len() - 1;
-    let probe = |points: Vec<usize>, width: usize| {
-        let halvings = width.next_power_of_two().ilog2() as usize;
-        let left = halvings * policy.burst + 2 * (policy.lead - policy.burst);
-        Step::Probe { left: left.max(points.len()), points }
-    };
+    let probe =
+        |points: Vec<usize>, width| Step::Probe { left: policy.probes_for(width).max(points.len()), points };
     let unconfirmed = |pair: [usize; 2]| -> Vec<usize> {
         pair.into_iter().filter(|&point| tallies[point].missing_lead(policy) > 0).collect()
     };

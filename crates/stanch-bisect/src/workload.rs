@@ -14,6 +14,9 @@ use fs_err::os::unix::fs::symlink;
 use crate::build::is_importable;
 use crate::work_folder::fresh_folder;
 
+/// Starts the name of the folder for a file that does not lie below the start.
+const OUTSIDE: &str = "outside-";
+
 pub struct Workload {
     /// The target and its arguments, as they are given inside `folder`.
     pub words: Vec<String>,
@@ -69,6 +72,14 @@ impl Workload {
         }
         Ok(Self { words, folder, siblings, origin, is_direct, key: crate::key::of(key_parts) })
     }
+
+    /// How to show a file of the mirror, whose own path means nothing to the user.
+    pub fn short_path<'a>(&self, file: &'a Path) -> Option<&'a Path> {
+        let below = file.strip_prefix(&self.folder).or(file.strip_prefix(&self.siblings)).ok()?;
+        let added =
+            below.iter().next().filter(|first| first.as_encoded_bytes().starts_with(OUTSIDE.as_bytes()));
+        below.strip_prefix(added.unwrap_or_default()).ok()
+    }
 }
 
 /// A file below the start keeps its path, and any other gets a folder of its own.
@@ -77,7 +88,7 @@ fn place_in_mirror(file: &Path, position: usize) -> PathBuf {
     if parts().all(|part| matches!(part, Component::Normal(_))) {
         return parts().collect();
     }
-    Path::new(&format!("outside-{position}")).join(file.file_name().unwrap_or_default())
+    Path::new(&format!("{OUTSIDE}{position}")).join(file.file_name().unwrap_or_default())
 }
 
 /// Names a module below `start` by its file, so that it need not exist in the commit under test.
