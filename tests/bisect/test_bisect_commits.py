@@ -64,7 +64,9 @@ def test_a_build_command_reuses_one_worktree_and_the_merge_is_searched_inside(bi
     assert len(builds.read_text().split()) == len({probe["point"] for probe in ended.result["probes"]})
 
 
-def test_submodules_follow_each_commit_and_files_are_named_as_the_user_knows_them(bisect, repository, tmp_path):
+def test_submodules_follow_each_commit_and_files_are_named_as_the_user_knows_them(
+    bisect, repository, tmp_path
+):
     inner = Repository(tmp_path / "inner")
     inner.versions(CLEAN, file="__init__.py")
     repository.git("submodule", "add", inner.path, "lib")

@@ -43,11 +43,13 @@ def test_the_same_command_goes_on_and_repeats_no_build(bisect, repository, commi
 
 
 def test_a_full_disk_does_not_count_against_the_commit(bisect, repository, commits, tmp_path):
-    room = tmp_path / "room"
-    build = at_commit(commits[1], f"[ -e {room} ] || LC_ALL=C cat lib/__init__.py >/dev/full")
-    assert (
-        "the disk is full" in bisect.commits(repository, commits[0], commits[2], "--build", build).refusal()
-    )
+    room, fate = tmp_path / "room", tmp_path / "fate"
+    build = at_commit(commits[1], f"[ -e {room} ] || LC_ALL=C cat lib/__init__.py >/dev/full || . {fate}")
+    # On a full disk a job may not even manage to leave its exit status.
+    for ending in ("exit 1", "kill -KILL $PPID"):
+        fate.write_text(ending)
+        ended = bisect.commits(repository, commits[0], commits[2], "--build", build)
+        assert "the disk is full" in ended.refusal()
     room.touch()
     ended = bisect.commits(repository, commits[0], commits[2], "--build", build)
     assert ended.changes() == [(commits[1], commits[2], "introduced")]

@@ -144,9 +144,11 @@ impl Mirror<'_> {
             for name in names_in(from)? {
                 self.copy_module(&from.join(&name), &to.join(&name))?;
             }
-        } else if from.extension().is_none_or(|extension| extension != "py")
-            || std::fs::copy(from, to).is_err()
+        } else if from.extension().is_some_and(|extension| extension == "py")
+            && let Ok(text) = std::fs::read(from)
         {
+            fs_err::write(to, text)?;
+        } else {
             symlink(from, to)?;
         }
         Ok(())

@@ -111,7 +111,8 @@ impl Workshop<'_> {
         loop {
             (self.progress)(Event::Probing(point));
             let log = self.folder.new_log(point, "probe")?;
-            let measurement = self.prober.probe(&built, self.launcher, &log)?;
+            let measurement = self.prober.probe(&built, self.launcher, &log);
+            let measurement = measurement.or_else(|error| self.folder.check_space(&log).and(Err(error)))?;
             let (is_read, is_hopeless) =
                 (measurement.reading().is_some(), matches!(measurement, Measurement::Unbuildable(_)));
             self.record(round, point, Some(&built), measurement, &log)?;
@@ -137,6 +138,7 @@ impl Workshop<'_> {
         match self.builder.build(slot, point, &log) {
             Ok(built) => Ok(Some(built)),
             Err(error) => {
+                self.folder.check_space(&log)?;
                 let failure = error.downcast::<Failure>()?;
                 self.record(round, point, None, Measurement::Unbuildable(failure), &log)?;
                 Ok(None)
