@@ -132,7 +132,7 @@ def test_the_keyboard_reaches_and_works_every_control(visit):
     assert page.locator("details[open]").count() == page.locator("details").count() > 0
 
     page.get_by_role("link", name="Loop.trainer").press("Enter")
-    assert page.locator("article:target h3").inner_text().startswith("2. ")
+    assert page.locator("article:target h3").inner_text().startswith("2 ")
 
 
 def test_a_leak_shows_its_trend_forecast_graph_and_source(visit):

@@ -8,6 +8,8 @@ use super::{BisectionPoint, details, escape};
 use crate::text::{bytes, count, counted};
 
 const OPEN_PROCESSES: usize = 4;
+/// A rise of less than the chart's height over this is hard to see.
+const FLAT_BELOW: u64 = 8;
 /// Each of these has a colour of its own. Devices share the last one.
 const KINDS: [&str; 6] = ["tensor", "python", "native", "mapped", "copied", "rss"];
 
@@ -25,20 +27,40 @@ pub(super) fn memory(report: &Report) -> String {
     processes.sort_by_key(|(_, kinds)| kinds.iter().all(|series| series.trend.is_none()));
     let mut figures: Vec<String> = processes
         .iter()
-        .map(|(process, kinds)| lines(&format!("{} (pid {})", process.role, process.pid), "step", kinds))
+        .map(|(process, kinds)| levels(&format!("{} (pid {})", process.role, process.pid), "step", kinds))
         .collect();
     let folded = figures.split_off(figures.len().min(OPEN_PROCESSES));
     figures.extend(report.forecast.as_ref().map(|forecast| room_left(forecast, report.steps)));
     if figures.is_empty() {
         return String::new();
     }
-    let grid = |figures: &[String]| format!("<div class=charts>{}</div>", figures.concat());
     let more =
         (!folded.is_empty()).then(|| details(&format!("Other processes ({})", folded.len()), &grid(&folded)));
     format!("<h2>Memory over steps</h2>{}{}", grid(&figures), more.unwrap_or_default())
 }
 
-pub(super) fn lines(title: &str, unit: &str, all: &[&Series]) -> String {
+pub(super) fn grid(figures: &[String]) -> String {
+    format!("<div class=charts>{}</div>", figures.concat())
+}
+
+/// Levels from zero. A slow leak in a large process looks flat there, so it also gets a close-up.
+pub(super) fn levels(title: &str, unit: &str, all: &[&Series]) -> String {
+    let heights = |series: &Series| series.points.iter().map(|&(_, level)| level).collect::<Vec<_>>();
+    let highest = all.iter().flat_map(|series| heights(series)).max().unwrap_or(0);
+    let rise = |series: &&Series| {
+        let heights = heights(series);
+        let (low, high) = (*heights.iter().min()?, *heights.iter().max()?);
+        let is_hidden = series.trend.is_some() && (1..highest / FLAT_BELOW).contains(&(high - low));
+        let points = series.points.iter().map(|&(step, level)| (step, level - low)).collect();
+        is_hidden.then(|| Series { points, ..(*series).clone() })
+    };
+    let rises: Vec<Series> = all.iter().filter_map(rise).collect();
+    let close_up = (!rises.is_empty())
+        .then(|| lines(&format!("{title}: the rise alone"), unit, &rises.iter().collect::<Vec<_>>()));
+    lines(title, unit, all) + &close_up.unwrap_or_default()
+}
+
+fn lines(title: &str, unit: &str, all: &[&Series]) -> String {
     let all: Vec<&&Series> =
         all.iter().filter(|series| series.points.iter().any(|&(_, level)| level > 0)).collect();
     let points = || all.iter().flat_map(|series| &series.points);

@@ -12,7 +12,9 @@ const OPEN_FRAMES: usize = 5;
 pub(super) fn card(finding: &Finding, number: Option<usize>) -> String {
     let what = escape(&finding.what);
     let mut card = match number {
-        Some(number) => format!("<article id=finding-{number}><h3>{number}. {what}</h3>"),
+        Some(number) => {
+            format!("<article id=finding-{number}><h3><span class=number>{number}</span> {what}</h3>")
+        }
         None => format!("<article><h3>{what}</h3>"),
     };
     let processes = wording::processes(finding).map(|names| format!(", in {names}")).unwrap_or_default();
@@ -64,7 +66,9 @@ pub(super) fn stack(frames: &[Frame]) -> String {
         return paragraph("No stack was recorded.");
     }
     let through_own = frames.iter().position(|frame| frame.own).map_or(0, |index| index + 1);
-    let (open, folded) = frames.split_at(through_own.max(OPEN_FRAMES).min(frames.len()));
+    let shown = through_own.max(OPEN_FRAMES);
+    // Folding a single frame would save no room.
+    let (open, folded) = frames.split_at(if frames.len() > shown + 1 { shown } else { frames.len() });
     let list =
         |frames: &[Frame]| format!("<ol class=stack>{}</ol>", frames.iter().map(frame).collect::<String>());
     match folded.len() {

@@ -33,7 +33,7 @@ pub fn report(report: &Report) -> String {
         body += "<h2>Findings</h2>";
         body.extend(findings.iter().enumerate().map(|(index, found)| finding::card(found, Some(index + 1))));
     }
-    let notes: String = wording::notes(report).map(|note| format!("<li>{}</li>", escape(note))).collect();
+    let notes: String = wording::notes(report).map(|note| format!("<li>{}</li>", prose(note))).collect();
     if !notes.is_empty() {
         body += &format!("<h2>Notes</h2><ul>{notes}</ul>");
     }
@@ -57,7 +57,9 @@ pub(crate) fn document(document: &Document) -> String {
             format!("<article><h3>{}</h3>{}</article>", escape(title), finding::stack(frames))
         }
         Block::Finding(found) => finding::card(found, None),
-        Block::Chart { title, unit, series } => chart::lines(title, unit, &series.iter().collect::<Vec<_>>()),
+        Block::Chart { title, unit, series } => {
+            chart::grid(&[chart::levels(title, unit, &series.iter().collect::<Vec<_>>())])
+        }
     });
     let body = format!("<header><h1>{}</h1></header>{}", escape(&document.title), blocks.collect::<String>());
     page(&document.title, &body)
@@ -102,7 +104,20 @@ fn details(summary: &str, markup: &str) -> String {
 }
 
 fn paragraph(text: &str) -> String {
-    format!("<p>{}</p>\n", escape(text))
+    format!("<p>{}</p>\n", prose(text))
+}
+
+/// Sentences, with what they quote in backticks set as code.
+fn prose(text: &str) -> String {
+    let escaped = escape(text);
+    if !escaped.matches('`').count().is_multiple_of(2) {
+        return escaped;
+    }
+    let set = |(index, piece): (usize, &str)| match index % 2 {
+        0 => piece.to_owned(),
+        _ => format!("<code>{piece}</code>"),
+    };
+    escaped.split('`').enumerate().map(set).collect()
 }
 
 /// Makes text safe between tags and inside a quoted attribute.

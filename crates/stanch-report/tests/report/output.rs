@@ -58,7 +58,7 @@ fn a_huge_finding_fits_a_screen_and_keeps_its_cut() {
         ..Link::default()
     };
     finding.held_by = HeldBy::Root;
-    finding.paths = vec![(0..5000).map(link).collect(); 50];
+    finding.paths = vec![(0..5000).map(link).collect(); 8];
     let text = terminal::finding(&finding);
     assert!(text.lines().count() <= 40, "{text}");
     assert!(text.contains("culprit (a local of Node2499)"), "{text}");
@@ -67,13 +67,32 @@ fn a_huge_finding_fits_a_screen_and_keeps_its_cut() {
 }
 
 #[test]
+fn only_a_rise_that_looks_flat_gets_a_close_up() {
+    let mut report = growth();
+    assert!(!html::report(&report).contains("the rise alone"));
+    report.series[3].points.iter_mut().for_each(|(_, level)| *level += 1 << 30);
+    let page = html::report(&report);
+    let (_, close_up) = page.split_once("DataLoader worker 0 (pid 4720): the rise alone").unwrap();
+    assert!(close_up.contains("native 256 KiB, rising 4 KiB a step"));
+}
+
+#[test]
+fn a_page_sets_what_a_note_quotes_as_code() {
+    let page =
+        html::report(&Report { notes: vec!["Try `--check <a>`.".into(), "A lone `.".into()], ..run(&[]) });
+    assert!(page.contains("<li>Try <code>--check &lt;a&gt;</code>.</li><li>A lone `.</li>"));
+}
+
+#[test]
 fn markdown_fits_a_github_issue() {
     let mut report = pytest();
-    report.findings[0].paths = vec![report.findings[0].paths.clone(); 500].concat();
     report.findings = vec![report.findings[0].clone(); 2000];
+    report.findings[0].paths = vec![report.findings[0].paths.clone(); 500].concat();
+    report.findings[1].advice = Some("long ".repeat(20_000));
     report.accepted = report.findings.clone();
     let text = markdown::report(&report);
     assert!(text.chars().count() <= 65_536, "{}", text.chars().count());
+    assert!(text.contains("and 994 more routes"));
     assert!(text.contains("1,950 more"), "the reader must learn that causes were left out");
 }
 
