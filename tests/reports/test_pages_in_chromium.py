@@ -141,7 +141,7 @@ def test_a_leak_shows_its_trend_forecast_graph_and_source(visit):
     assert page.locator("figcaption").all_inner_texts() == [
         "main (pid 4711)",
         "DataLoader worker 0 (pid 4720)",
-        "Forecast: what is left of the cgroup's limit",
+        "Forecast for the cgroup's limit",
     ]
     assert page.get_by_text("rising 1.25 MiB a step").is_visible()
     assert page.get_by_text('totals["loss"] += model(batch)').is_visible()

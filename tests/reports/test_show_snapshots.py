@@ -6,7 +6,7 @@ import pickle
 import pickletools
 
 import pytest
-from fake_cuda_allocator import MIB, NATIVE_FRAMES, Allocator, block, dump, segment, stack, training
+from fake_cuda_allocator import LINEAR, MIB, NATIVE_FRAMES, Allocator, block, dump, segment, stack, training
 from show_command import GROWTH_RUN, refusal, show, show_json
 
 
@@ -46,12 +46,37 @@ def test_live_memory_is_grouped_by_python_frames_or_else_by_native_ones():
     assert frames == [("forward", False), ("step", True)]
 
 
+def test_the_backward_pass_is_named_by_its_operators():
+    names = [
+        "at::meta::mm(int)",
+        "at::_ops::mm::call(int)",
+        "torch::autograd::MmBackward0::apply(int)",
+        "clone",
+    ]
+    frames = [{"name": name, "filename": "??", "line": 0} for name in names]
+    printed, _ = show("/dev/stdin", piped=pickle.dumps([segment(block(1, frames=frames))]))
+    assert "1 block\n    at::_ops::mm::call\n    torch::autograd::MmBackward0::apply\n\n" in printed
+
+
+def test_a_deep_stack_is_shown_by_its_inner_frames_and_the_users_own():
+    layers = [{**LINEAR, "line": line, "name": name} for line in range(1, 9) for name in ["f", "_call_impl"]]
+    printed, _ = show("/dev/stdin", piped=pickle.dumps([segment(block(1, frames=layers + stack(7)))]))
+    inner = "".join(f"    torch/nn/linear.py:{line} in f\n" for line in [1, 2, 3])
+    assert f"1 block\n{inner}    train.py:7 in step\n\n" in printed
+
+
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_every_protocol_reads_the_same(protocol):
     snapshot = training(40, leak=MIB)
     expected = summarise(snapshot)
     assert summarise(snapshot, protocol) == expected
     assert show_json("/dev/stdin", piped=pickletools.optimize(pickle.dumps(snapshot, protocol))) == expected
+
+
+def test_a_file_far_larger_than_the_read_buffer():
+    frames = [{"name": "f", "filename": "train.py", "line": line} for line in range(1, 301)]
+    blocks = [block(1, frames=frames[start % 280 :][:20]) for start in range(28_000)]
+    assert by_line(summarise([segment(*blocks)])["stacks"]) == dict.fromkeys(range(20, 220), 100)
 
 
 def test_fields_and_actions_of_newer_versions_change_nothing():
@@ -123,6 +148,15 @@ def test_the_layers_of_one_step_are_not_steps():
     assert summary["growth"] == []
     assert summary["notes"][1] == "cuda:0 ran out of memory 1 time, last when asked for 2 MiB."
     assert summary["notes"][2].startswith("Growth was not measured")
+
+
+@pytest.mark.parametrize(("parameters", "mark"), [([MIB, 512], "other"), ([MIB], "Optimizer.step#SGD.step")])
+def test_the_parameters_of_one_optimizer_step_are_not_steps(parameters, mark):
+    allocator = Allocator()
+    for size in parameters * 12:
+        allocator.allocate(size, line=2)
+    allocator.annotate(mark)
+    assert summarise(allocator.snapshot())["growth"] == []
 
 
 def test_two_snapshots_are_compared_by_stack(tmp_path):

@@ -5,6 +5,8 @@ use stanch_analysis::report::{Finding, Frame, Series};
 use crate::text::{pack, plain};
 use crate::{markdown, terminal, wording};
 
+const MOST_FRAMES: usize = 4;
+
 #[derive(Clone, Debug, Default)]
 pub struct Document {
     pub title: String,
@@ -66,12 +68,14 @@ impl Document {
     }
 }
 
-/// The innermost frame and the first few of the user's own, which are the ones that can be changed.
+/// The innermost frame and the user's own, which can be changed. Inner frames fill any room left.
 fn stack_lines(frames: &[Frame], indent: usize) -> String {
-    let has_own = frames.iter().any(|frame| frame.own);
-    let telling = frames.iter().enumerate().filter(|(index, frame)| *index == 0 || frame.own || !has_own);
+    let mut shown: Vec<usize> = (0..frames.len()).collect();
+    shown.sort_by_key(|index| *index > 0 && !frames[*index].own);
+    shown.truncate(MOST_FRAMES);
+    shown.sort_unstable();
     let lines: Vec<String> =
-        telling.take(4).map(|(_, frame)| format!("{:indent$}{}", "", wording::place(frame))).collect();
+        shown.into_iter().map(|index| format!("{:indent$}{}", "", wording::place(&frames[index]))).collect();
     if lines.is_empty() { format!("{:indent$}(no stack was recorded)", "") } else { lines.join("\n") }
 }
 

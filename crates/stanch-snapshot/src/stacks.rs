@@ -24,6 +24,7 @@ const PLUMBING: [&str; 8] = [
     "empty_cuda",
     "wrap_kernel_functor",
 ];
+const MODULE_CALLS: [&str; 2] = ["_call_impl", "_wrapped_call_impl"];
 const LIBRARY_FOLDERS: [&str; 5] = ["-packages/", "-packages\\", "/lib/python", "\\Lib\\", "<frozen "];
 
 /// Lists of frames that read the same have the same number.
@@ -48,7 +49,7 @@ struct Place {
 impl Stack {
     pub fn frames(&self) -> Vec<Frame> {
         let frame = |place: &Rc<Place>| Frame {
-            function: place.function.to_string(),
+            function: place.operator().unwrap_or(&place.function).to_owned(),
             file: if &*place.file == "??" { String::new() } else { place.file.to_string() },
             line: (place.line > 0).then_some(place.line),
             source: None,
@@ -67,22 +68,38 @@ impl Serialize for Stack {
 
 impl Place {
     fn level(&self) -> Level {
+        let function = &*self.function;
         let is_native = self.line == 0 || NATIVE_ENDINGS.iter().any(|ending| self.file.ends_with(ending));
-        let is_nameless = matches!(&*self.function, "" | "??");
-        match is_native {
-            false => Level::Python,
-            true if is_nameless || PLUMBING.iter().any(|part| self.function.contains(part)) => {
-                Level::Plumbing
-            }
-            true => Level::Native,
+        if matches!(function, "" | "??") || (is_native && PLUMBING.iter().any(|part| function.contains(part)))
+        {
+            Level::Plumbing
+        } else if is_native {
+            if self.operator().is_some() { Level::Operator } else { Level::Native }
+        } else if MODULE_CALLS.contains(&function) {
+            Level::Plumbing
+        } else {
+            Level::Python
         }
+    }
+
+    /// Such as `at::_ops::mm::call` or `torch::autograd::generated::MmBackward0::apply`.
+    fn operator(&self) -> Option<&str> {
+        let name = self.function.split('(').next()?;
+        let is_between = |(start, end)| name.starts_with(start) && name.ends_with(end);
+        [("at::_ops::", "::call"), ("torch::autograd::", "::apply")]
+            .into_iter()
+            .any(is_between)
+            .then_some(name)
     }
 }
 
+/// How much a frame tells a user. A stack keeps only the frames of its highest level.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
     Plumbing,
     Native,
+    /// The best that the backward pass has, since it runs no Python.
+    Operator,
     Python,
 }
 
@@ -117,7 +134,6 @@ impl<'a> Stacks<'a> {
         if let Some(number) = self.known[container] {
             return Ok(StackId(number));
         }
-        // Python frames are the ones that a user can change. The backward pass has only native ones.
         let (mut stack, mut best) = (Vec::new(), Level::Native);
         for frame in self.records.items(frames)? {
             let Some(place) = self.place(*frame)? else { continue };

@@ -19,10 +19,15 @@ pub(crate) struct Steps {
 }
 
 impl Steps {
-    /// By the optimizer's steps, which torch records unasked, or else by the profiler's.
-    pub fn annotated(events: &[Event], annotations: &[&Annotation]) -> Option<Self> {
+    /// By the optimizer's steps, which torch records unasked, or the profiler's. Only a trace with
+    /// neither is searched for a rhythm, since a loop within one step has a rhythm too.
+    pub fn find(
+        events: &[Event],
+        annotations: &[&Annotation],
+        stacks: &mut Stacks,
+    ) -> Result<Option<Self>, Error> {
         // The trace is a ring buffer, so annotations can be older than all of it.
-        let start = events.first().map(|event| event.time_us).filter(|time| *time > 0)?;
+        let start = events.first().map(|event| event.time_us).filter(|time| *time > 0).unwrap_or(u64::MAX);
         let mut times: BTreeMap<&[u8], Vec<u64>> = BTreeMap::new();
         for annotation in annotations.iter().filter(|annotation| annotation.time_us >= start) {
             let name = match annotation.name {
@@ -32,6 +37,10 @@ impl Steps {
             };
             times.entry(name).or_default().push(annotation.time_us);
         }
+        if times.is_empty() { Self::inferred(events, stacks) } else { Ok(Self::annotated(events, times)) }
+    }
+
+    fn annotated(events: &[Event], times: BTreeMap<&[u8], Vec<u64>>) -> Option<Self> {
         // Of several optimizers, the one that steps least marks the whole cycle.
         let (name, mut times) = times
             .into_iter()
@@ -51,16 +60,19 @@ impl Steps {
     }
 
     /// By the rarest allocation that recurs at even intervals through most of the trace.
-    pub fn inferred(events: &[Event], stacks: &mut Stacks) -> Result<Option<Self>, Error> {
+    fn inferred(events: &[Event], stacks: &mut Stacks) -> Result<Option<Self>, Error> {
         let mut sites: FxHashMap<StackId, Vec<usize>> = FxHashMap::default();
+        let (mut total, mut allocated_before) = (0, Vec::with_capacity(events.len()));
         for (index, event) in events.iter().enumerate() {
+            allocated_before.push(total);
             if event.action == Action::Allocate {
                 sites.entry(stacks.identify(event.frames)?).or_default().push(index);
+                total += u128::from(event.size);
             }
         }
         let regular = sites
             .into_iter()
-            .filter(|(stack, visits)| *stack != StackId::UNKNOWN && is_regular(visits, events.len()));
+            .filter(|(stack, visits)| *stack != StackId::UNKNOWN && is_regular(visits, &allocated_before));
         Ok(regular.min_by_key(|(_, visits)| (visits.len(), visits[0])).map(|(stack, ends)| {
             let frames = stacks.stack(stack).frames();
             let frame = frames.iter().find(|frame| frame.own).unwrap_or(&frames[0]);
@@ -73,13 +85,20 @@ impl Steps {
     }
 }
 
-/// A layer inside a model recurs too, but in bursts, or in only part of the trace.
-fn is_regular(visits: &[usize], events: usize) -> bool {
+/// Whether the intervals are alike, after the first, and fill most of the trace. A model's layers
+/// fill only part of it, and an optimizer's parameters differ widely in size.
+fn is_regular(visits: &[usize], allocated_before: &[u128]) -> bool {
     if visits.len() < FEWEST {
         return false;
     }
-    let gaps = || visits[1..].windows(2).map(|pair| pair[1] - pair[0]);
-    let (shortest, longest) = (gaps().min().unwrap_or(0), gaps().max().unwrap_or(0));
-    let covered = visits[visits.len() - 1] - visits[0] + longest;
-    4 * longest <= 5 * shortest && 3 * covered >= 2 * events
+    let range = |position: &dyn Fn(usize) -> u128| {
+        let lengths = visits[1..].windows(2).map(|pair| position(pair[1]) - position(pair[0]));
+        (lengths.clone().min().unwrap_or(0), lengths.max().unwrap_or(0))
+    };
+    let (fewest_events, most_events) = range(&|index| index as u128);
+    let (fewest_bytes, most_bytes) = range(&|index| allocated_before[index]);
+    let covered = visits[visits.len() - 1] - visits[0] + most_events as usize;
+    4 * most_events <= 5 * fewest_events
+        && most_bytes <= 4 * fewest_bytes
+        && 3 * covered >= 2 * allocated_before.len()
 }

@@ -97,11 +97,7 @@ impl Summary {
             self.notes.extend(out_of_memory(device, &events));
             let marks: Vec<_> =
                 annotations.iter().filter(|mark| mark.device.is_none_or(|own| own == device)).collect();
-            let steps = match Steps::annotated(&events, &marks) {
-                None => Steps::inferred(&events, stacks)?,
-                annotated => annotated,
-            };
-            if let Some(steps) = steps {
+            if let Some(steps) = Steps::find(&events, &marks, stacks)? {
                 let blocks = segments.iter().filter(|own| own.device == device).flat_map(|own| &own.blocks);
                 let live = blocks.filter(|block| block.state == State::Allocated);
                 let level = live.map(|block| block.requested).fold(0, u64::saturating_add);

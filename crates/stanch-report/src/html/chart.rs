@@ -111,13 +111,7 @@ fn room_left(forecast: &Forecast, now: u64) -> String {
         counted(forecast.steps_left, "step"),
     );
     let ends = [format!("step {}", count(now)), count(now.saturating_add(forecast.steps_left))];
-    figure(
-        &format!("Forecast: what is left of {}", forecast.limit),
-        &axis,
-        &stretched(&shapes),
-        ends,
-        &legend,
-    )
+    figure(&format!("Forecast for {}", forecast.limit), &axis, &stretched(&shapes), ends, &legend)
 }
 
 pub(super) fn bars(points: &[BisectionPoint]) -> String {

@@ -1,6 +1,6 @@
 //! Pickle's stack machine, with only the opcodes that make plain data.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 
 use stanch_report::bytes;
 
@@ -95,15 +95,13 @@ struct Machine<'a> {
 impl Machine<'_> {
     fn run(&mut self) -> Result<Value, Error> {
         loop {
+            self.recall_buffered();
             if self.position > LARGEST {
                 return Err(Error::OverLimit(bytes(LARGEST)));
             }
             match self.take()? {
                 [opcode::STOP] if self.stack.len() == 1 && self.marks.is_empty() => return Ok(self.stack[0]),
                 [opcode::STOP] => return Err(self.damaged("it stops before its values are put together")),
-                // Nearly all of a large snapshot is these two.
-                [opcode::BINGET] => self.recall::<1>()?,
-                [opcode::LONG_BINGET] => self.recall::<4>()?,
                 [code] => self.execute(code)?,
             }
         }
@@ -122,6 +120,8 @@ impl Machine<'_> {
                 self.marks.push(self.stack.len());
                 Ok(())
             }
+            BINGET => self.recall::<1>(),
+            LONG_BINGET => self.recall::<4>(),
             MEMOIZE => self.remember(self.memo.len() as u64),
             BINPUT => self.number::<1>().and_then(|index| self.remember(index)),
             LONG_BINPUT => self.number::<4>().and_then(|index| self.remember(index)),
@@ -168,6 +168,26 @@ impl Machine<'_> {
         let value = *self.memo.get(index).ok_or_else(|| self.damaged("a reference leads nowhere"))?;
         self.stack.push(value);
         Ok(())
+    }
+
+    /// Nearly all of a large snapshot is runs of references, so they are read straight from the buffer.
+    /// One that is wrong, or lies across the buffer's end, is left to [`Self::recall`].
+    fn recall_buffered(&mut self) {
+        let buffer = self.input.buffer();
+        let mut rest = buffer;
+        loop {
+            let (index, length) = match *rest {
+                [opcode::LONG_BINGET, a, b, c, d, ..] => (u32::from_le_bytes([a, b, c, d]), 5),
+                [opcode::BINGET, index, ..] => (index.into(), 2),
+                _ => break,
+            };
+            let Some(value) = self.memo.get(index as usize) else { break };
+            self.stack.push(*value);
+            rest = &rest[length..];
+        }
+        let used = buffer.len() - rest.len();
+        self.input.consume(used);
+        self.position += used as u64;
     }
 
     fn remember(&mut self, index: u64) -> Result<(), Error> {
