@@ -8,15 +8,20 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from playwright.sync_api import Browser, sync_playwright
+if TYPE_CHECKING:
+    from playwright.sync_api import Browser
 
 CHROMIUM = shutil.which("chromium")
 PATIENCE_MS = 180_000
 
 
 @contextmanager
-def launch() -> Iterator[Browser]:
+def launch() -> Iterator["Browser"]:
+    # Imported late, so that the tests can skip on a machine without it.
+    from playwright.sync_api import sync_playwright
+
     # No name resolves, so Chromium's own services contact nothing.
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
     with sync_playwright() as playwright:

@@ -68,6 +68,7 @@ def files(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tab():
+    pytest.importorskip("playwright")
     with launch() as browser:
         page = browser.new_page(offline=True)
         page.set_default_timeout(PATIENCE_MS)
