@@ -83,6 +83,14 @@ def test_submodules_follow_each_commit_and_files_are_named_as_the_user_knows_the
     assert "lib/__init__.py" in files and "workload.py" in files
 
 
+def test_the_good_end_may_be_on_a_release_branch(bisect, repository):
+    fork = repository.commit({"lib.py": CLEAN})
+    culprit = repository.commit({"lib.py": LEAKY}, "Revert the nightly release (0123456789ab)")
+    repository.git("switch", "--create", "release", fork)
+    release = repository.commit()
+    assert bisect.commits(repository, release, culprit).changes() == [(fork, culprit, "introduced")]
+
+
 def test_commits_that_fail_to_build_or_run_give_an_honest_range(bisect, repository):
     first = repository.commit({**packaging("lib"), "lib/__init__.py": CLEAN})
     hidden = repository.versions(BROKEN, "def work():\n    assert False", LEAKY)

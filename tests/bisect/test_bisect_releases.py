@@ -1,6 +1,10 @@
 """Searching the releases on a package index."""
 
+import base64
+import json
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from bisect_kit import CLEAN, LEAKY, site_packages, snapshot
 
@@ -65,3 +69,27 @@ def test_releases_that_are_missing_or_have_no_wheel_are_named(bisect, index):
     ended = up_to("4")
     assert ended.changes("range") == [("1", "4", "introduced")]
     assert ended.change["candidates"] == ["2", "4"]
+
+
+class PrivateIndex(BaseHTTPRequestHandler):
+    def do_GET(self):
+        is_known = self.headers["Authorization"] == "Basic " + base64.b64encode(b"ada:secret").decode()
+        self.send_response(200 if is_known else 401)
+        self.send_header("Content-Type", "application/vnd.pypi.simple.v1+json")
+        self.end_headers()
+        self.wfile.write(json.dumps({"files": [{"filename": "lib-1.5.tar.gz"}]}).encode())
+
+
+def test_an_index_may_need_a_password_which_is_never_shown(bisect, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), PrivateIndex) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+
+        def refusal(password):
+            url = f"http://ada:{password}@127.0.0.1:{server.server_port}/simple"
+            return bisect("--package", "lib", "--index-url", url, "--good", "1", "--bad", "2").refusal()
+
+        listed, denied = refusal("secret"), refusal("mistyped")
+        server.shutdown()
+    assert "the nearest: 1.5" in listed
+    assert "401" in denied and "mistyped" not in denied

@@ -155,6 +155,15 @@ def test_a_person_can_give_the_answers(torchbench):
     assert ended.changes() == [(commits[0], commits[1], "introduced")]
 
 
+def test_a_range_says_when_some_of_it_was_not_tried(torchbench):
+    commits = torchbench.history("memleak", *range(60))
+    answers = "G\nB\n" + "S\n" * 58
+    ended = torchbench.configured(commits[0], commits[-1], "memleak", "--interactive", answers=answers)
+    assert ended.changes("range") == [(commits[0], commits[-1], "introduced")]
+    assert "gave up on the rest" in ended.stdout
+    assert json.loads(torchbench.output.read_text())["result"][0]["candidates"] == commits[1:]
+
+
 def test_the_obsolete_config_is_named_as_such(torchbench):
     write(torchbench.bisect.start, {"old.yaml": "start: abc\nend: def\nthreshold: 10\ntests:\n  - a\n"})
     assert "obsolete format" in torchbench("--torchbench", "old.yaml").refusal()

@@ -1,5 +1,6 @@
 //! How TorchBench's repositories are laid out and built.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -55,7 +56,7 @@ impl Checkouts {
         recipe.preparation = Some(PREPARATION.to_owned());
         recipe.retry_clean = true;
         // vision and audio must be compiled against the torch that was just built.
-        recipe.without_isolation |= can_build_wheels(interpreter);
+        recipe.without_isolation |= can_build_wheels(&interpreter.packages());
         let unset = BUILD_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
         recipe.variables.extend(unset.map(|name| (name.to_owned(), "0".to_owned())));
         Ok(recipe)
@@ -78,8 +79,22 @@ impl Checkouts {
 }
 
 /// Before 70.1, setuptools needs the `wheel` package to make one.
-fn can_build_wheels(interpreter: &Interpreter) -> bool {
-    let packages = interpreter.packages();
+fn can_build_wheels(packages: &BTreeMap<String, String>) -> bool {
     let setuptools = packages.get("setuptools").and_then(|version| version.parse::<Version>().ok());
     setuptools.is_some_and(|version| version >= Version::new([70, 1]) || packages.contains_key("wheel"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_old_setuptools_alone_cannot_build_wheels() {
+        let can = |packages: &[(&str, &str)]| {
+            super::can_build_wheels(
+                &packages.iter().map(|&(name, version)| (name.into(), version.into())).collect(),
+            )
+        };
+        assert!(!can(&[("setuptools", "65.5.0")]));
+        assert!(can(&[("setuptools", "65.5.0"), ("wheel", "0.42.0")]));
+        assert!(can(&[("setuptools", "80.9.0")]));
+    }
 }
