@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+pub use stanch_heap::names::Frame;
 
 pub const SCHEMA: u32 = 1;
 
@@ -150,21 +151,6 @@ pub struct Link {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Frame {
-    pub function: String,
-    /// A source file, or the library of a native frame.
-    pub file: String,
-    /// None for a native frame.
-    pub line: Option<u32>,
-    /// The text of that line.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub source: Option<String>,
-    /// Whether this is the user's own code rather than an installed library.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub own: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownIssue {
     pub summary: String,
     pub url: String,
@@ -192,4 +178,10 @@ pub struct Series {
     pub points: Vec<(u64, u64)>,
     /// Bytes a step, when the level rose steadily.
     pub trend: Option<f64>,
+}
+
+impl Finding {
+    pub fn has_cause_of(&self, other: &Self) -> bool {
+        (self.check, self.held_by, &self.cause, &self.device) == (other.check, other.held_by, &other.cause, &other.device)
+    }
 }

@@ -1,6 +1,8 @@
 //! The `stanch` command: arguments, processes and progress.
 
 mod bisect;
+mod exec;
+mod installation;
 mod options;
 mod outputs;
 mod run;
@@ -23,6 +25,8 @@ enum Command {
     Bisect(Box<bisect::Arguments>),
     /// Read a saved run or a PyTorch CUDA snapshot; with two, compare them
     Show(show::Arguments),
+    /// Run a command with the ledger loaded, so that the Python API sees native memory
+    Exec(exec::Arguments),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -37,6 +41,7 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::main(arguments),
         Command::Bisect(arguments) => bisect::main(*arguments),
         Command::Show(arguments) => show::main(arguments),
+        Command::Exec(arguments) => exec::main(arguments),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "stanch", &mut script);

@@ -1,10 +1,98 @@
-//! `stanch run`.
+//! `stanch run`: starts the workload, supervises it, and reports.
 
-use crate::status::Status;
+mod family;
+mod progress;
+mod room;
+mod server;
+mod supervisor;
+mod target;
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::Context;
+use stanch_analysis::report::{Check, Report, SCHEMA, Verdict};
+use stanch_analysis::watch::{Settings, Watch};
+
+use self::server::Server;
+use self::target::Target;
+use crate::installation::Installation;
+use crate::options::CheckOptions;
+use crate::outputs::{BaselineOptions, Outputs};
+use crate::status::{Status, UsageError};
+
+/// A socket's path may have about a hundred bytes.
+const LONGEST_TEMPORARY_FOLDER: usize = 70;
 
 #[derive(clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(flatten)]
+    options: CheckOptions,
+    #[command(flatten)]
+    outputs: Outputs,
+    #[command(flatten)]
+    baseline: BaselineOptions,
+    /// file.py:function or module:function to call once a step; or script.py, -m module or any command, with its arguments
+    #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "TARGET")]
+    target: Vec<OsString>,
+}
 
-pub fn main(_: Arguments) -> anyhow::Result<Status> {
-    anyhow::bail!("not built yet")
+pub fn main(mut arguments: Arguments) -> anyhow::Result<Status> {
+    arguments.options.check.sort();
+    arguments.options.check.dedup();
+    let (options, target) = (&arguments.options, Target::parse(&arguments.target)?);
+    if !target.is_function() && options.check.contains(&Check::Release) {
+        return Err(UsageError("--check release needs a function, such as file.py:step, and not a whole program".into()).into());
+    }
+    if target.is_function() && options.step_at.is_some() {
+        return Err(UsageError("--step-at is for whole programs: the step of a function is one call of it".into()).into());
+    }
+    arguments.outputs.check_writable()?;
+    arguments.baseline.check()?;
+
+    // A run that cannot start still gets a report, so that none from an earlier run is read for it.
+    let mut report = watch(&target, options).unwrap_or_else(|error| Report {
+        schema: SCHEMA,
+        verdict: Verdict::Inconclusive,
+        notes: vec![format!("{error:#}.")],
+        checks: options.check.clone(),
+        ..Report::default()
+    });
+    report.target = arguments.target.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
+    let accepted = arguments.baseline.apply(&mut report);
+    arguments.outputs.write(&report)?;
+    accepted.map(|()| report.verdict.into())
+}
+
+fn watch(target: &Target, options: &CheckOptions) -> anyhow::Result<Report> {
+    let installation = Installation::find()?;
+    let mut command = target.command(options)?;
+    let parent = Some(std::env::temp_dir()).filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TEMPORARY_FOLDER);
+    let mut folder = tempfile::Builder::new();
+    folder.prefix("stanch-").permissions(PermissionsExt::from_mode(0o700));
+    let folder = folder.tempdir_in(parent.unwrap_or("/tmp".into())).context("Cannot make a temporary folder")?;
+    installation.preload_ledger(&mut command);
+    installation.start_agents(&mut command);
+    command.env("STANCH_RUN", folder.path()).env("STANCH_PID", std::process::id().to_string());
+    match &options.step_at {
+        Some(place) => command.env("STANCH_STEP_AT", place),
+        None => command.env_remove("STANCH_STEP_AT"),
+    };
+
+    let seconds = options.time.map(|time| time.as_secs_f64());
+    let settings = Settings { checks: options.check.clone(), tolerance: options.tolerance, steps: options.steps, seconds };
+    let server = Server::start(&folder.path().join("socket"), Watch::new(settings)).context("Cannot listen to the workload")?;
+    let ending = supervisor::run(command, &server, options.time, target.is_function())?;
+    let mut report = server.state().watch.conclude(ending);
+
+    let refusal = std::fs::read_to_string(folder.path().join("refusal"));
+    let refusal = refusal.map(|found| format!("{found}, and stanch supports CPython 3.10 to 3.15 with the GIL."));
+    let unreached = options.step_at.as_ref().filter(|_| report.steps == 0 && !report.step.is_empty());
+    match (refusal, unreached) {
+        (Ok(refusal), _) if report.step.is_empty() => (report.notes, report.ended) = (vec![refusal], None),
+        (Ok(refusal), _) => report.notes.push(format!("One process was not watched: {refusal}")),
+        (_, Some(place)) => report.notes.insert(0, format!("The program never reached {place}, which --step-at names.")),
+        _ => {}
+    }
+    Ok(report)
 }

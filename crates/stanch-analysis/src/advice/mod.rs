@@ -1,0 +1,151 @@
+//! Advice and known upstream leaks, chosen from the shape of a finding.
+//!
+//! These tables only annotate. No verdict depends on them, and with no match nothing is said.
+
+mod known_leaks;
+
+use self::known_leaks::KNOWN_LEAKS;
+use crate::report::{Finding, HeldBy, KnownIssue, Link};
+
+/// Something that a path, or the stack of a finding without one, must show.
+enum Sign {
+    Edge(&'static str),
+    EdgeEnding(&'static str),
+    Node(&'static str),
+    /// Two nodes in this order, though not always next to each other.
+    Before(&'static str, &'static str),
+    /// The link to cut leaves a node with this in its name.
+    CutLeaves(&'static str),
+    What(&'static str),
+    Library(&'static str),
+}
+
+use Sign::{Before, CutLeaves, Edge, EdgeEnding, Library, Node, What};
+
+/// The first rule whose signs all show is used, so the more specific come first.
+const ADVICE: &[(HeldBy, &[Sign], &str)] = &[
+    (
+        HeldBy::CopyOnWrite,
+        &[],
+        "Reading a Python object writes its reference count, so each worker ends up with its own copy of these \
+         pages. Keep the data in one NumPy array, tensor or Arrow table instead of many small objects.",
+    ),
+    (
+        HeldBy::Root,
+        &[EdgeEnding("_hooks"), Node("Dict")],
+        "A hook is registered again and again, and never removed. Keep the handle that the register call \
+         returns, and call handle.remove().",
+    ),
+    (
+        HeldBy::Root,
+        &[Node("lru_cache of method")],
+        "lru_cache on a method keeps every `self` that it has seen. Cache for each instance instead \
+         (functools.cached_property), or cache a function of plain values.",
+    ),
+    (
+        HeldBy::Root,
+        &[Edge(".__traceback__")],
+        "A stored exception keeps its traceback, and so every local of every frame in it. Store str(error) or \
+         traceback.format_exc(), or call error.with_traceback(None).",
+    ),
+    (
+        HeldBy::Root,
+        &[Node("WeakKeyDictionary")],
+        "A WeakKeyDictionary holds its values strongly, so an entry whose value refers to its own key never \
+         goes. Have the value refer to the key weakly, or remove the entry when you are done.",
+    ),
+    (
+        HeldBy::Root,
+        &[Before("Tensor", "Backward")],
+        "Each tensor that is kept or added still carries its autograd graph. Keep loss.item() or \
+         loss.detach(), and evaluate under torch.no_grad().",
+    ),
+    (
+        HeldBy::Root,
+        &[Node("view of")],
+        "A view keeps the whole of its base alive, however small the view is. Keep a copy: .clone() for a \
+         tensor, .copy() for an array.",
+    ),
+    (
+        HeldBy::Cycle,
+        &[Edge(".grad"), Node("Backward")],
+        "backward(create_graph=True) gives .grad a graph that leads back to its own tensor. Use \
+         torch.autograd.grad(..., create_graph=True), or set .grad to None when you are done.",
+    ),
+    (
+        HeldBy::Cycle,
+        &[CutLeaves("Backward"), Node("autograd ctx")],
+        "An output that is stored on ctx points back at that ctx through its grad_fn. Pass it to \
+         ctx.save_for_backward() instead.",
+    ),
+    (
+        HeldBy::Cycle,
+        &[Node("SavedVariableHooks")],
+        "The pack hook returns the tensor that it was given, which points back at the node that saves it. \
+         Return tensor.detach() from the hook.",
+    ),
+    (
+        HeldBy::Cycle,
+        &[Edge(".__traceback__")],
+        "The exception's traceback holds a frame that holds the exception. Delete that reference in a \
+         `finally` block.",
+    ),
+    (
+        HeldBy::Cycle,
+        &[Edge(".__self__")],
+        "The object stores one of its own bound methods. Store the method's name or a weakref.WeakMethod, \
+         or look the method up when it is needed.",
+    ),
+    (
+        HeldBy::Nothing,
+        &[What(" object")],
+        "Nothing refers to these objects, yet their reference counts are above zero: native code missed a \
+         Py_DECREF. It may be code that was handed them, rather than the code that made them.",
+    ),
+    (
+        HeldBy::Nothing,
+        &[],
+        "Nothing points to these blocks any more, so native code has lost them without freeing them. Start \
+         from the innermost frame of the stack.",
+    ),
+];
+
+impl Sign {
+    fn shows_in(&self, finding: &Finding) -> bool {
+        let in_path = |test: &dyn Fn(&[Link]) -> bool| finding.paths.iter().any(|path| test(path));
+        let in_link = |test: &dyn Fn(&Link) -> bool| in_path(&|path| path.iter().any(test));
+        match *self {
+            Edge(edge) => in_link(&|link| link.edge.as_deref() == Some(edge)),
+            EdgeEnding(end) => in_link(&|link| link.cut && link.edge.as_ref().is_some_and(|edge| edge.ends_with(end))),
+            Node(text) => in_link(&|link| link.node.contains(text)),
+            Before(first, second) => in_path(&|path| {
+                path.iter().skip_while(|link| !link.node.contains(first)).skip(1).any(|link| link.node.contains(second))
+            }),
+            CutLeaves(text) => in_path(&|path| path.windows(2).any(|pair| pair[1].cut && pair[0].node.contains(text))),
+            What(text) => finding.what.contains(text),
+            Library(name) => finding.allocated_at.iter().any(|frame| frame.line.is_none() && frame.file.contains(name)),
+        }
+    }
+}
+
+fn release_number(version: &str) -> Vec<u32> {
+    version.split(['.', '+']).map_while(|part| part.parse().ok()).collect()
+}
+
+pub fn annotate(finding: &mut Finding) {
+    let shows = |signs: &[Sign]| signs.iter().all(|sign| sign.shows_in(finding));
+    let advice = ADVICE.iter().find(|(held_by, signs, _)| *held_by == finding.held_by && shows(signs));
+    let installed = finding.owner.as_deref().and_then(|owner| owner.split_once(' '));
+    let known = KNOWN_LEAKS.iter().find(|leak| {
+        let is_affected = |(package, version): (&str, &str)| {
+            package == leak.package && release_number(version) < release_number(leak.fixed_in)
+        };
+        installed.is_some_and(is_affected) && shows(leak.signs)
+    });
+    finding.known_issue = known.map(|leak| KnownIssue {
+        summary: leak.summary.into(),
+        url: leak.url.into(),
+        fixed_in: Some(format!("{} {}", leak.package, leak.fixed_in)),
+    });
+    finding.advice = advice.map(|(_, _, text)| (*text).to_owned());
+}

@@ -1,0 +1,196 @@
+//! Turns a set of nodes with one cause into a finding.
+
+use rustc_hash::FxHashMap;
+use stanch_heap::graph::{Kind, NodeId, Root, Strength};
+use stanch_heap::names::{Bound, Names, Role};
+
+use super::orphans::Fate;
+use super::survey::Survey;
+use super::trail::Trail;
+use super::{Suspect, cause, routes};
+use crate::advice;
+use crate::report::{Check, Finding, HeldBy, Memory};
+
+pub struct Subject<'a> {
+    pub check: Check,
+    /// The nodes whose bytes count.
+    pub counted: &'a [NodeId],
+    /// Those and others like them, which may have a stack.
+    pub members: &'a [NodeId],
+    /// Whether they hang on several items of a collection.
+    pub is_many: bool,
+}
+
+pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspect {
+    let graph = survey.graph;
+    let (target, count) = representative(survey, subject.counted);
+    let path = survey.tree.path(target);
+    let orphan = survey.orphans.get(&path[0]);
+    let is_proven = graph.complete && survey.is_young(path[0]);
+    let (held_by, trails) = match orphan {
+        Some((fate @ (Fate::Trapped | Fate::Garbage), ring)) => (HeldBy::Cycle, routes::from_ring(survey, names, &path, *fate, ring)),
+        Some((Fate::Lost, _)) if is_proven => (HeldBy::Nothing, Vec::new()),
+        Some((Fate::Lost, _)) if path.len() > 1 => (HeldBy::Unknown, vec![Trail::new(graph, names, &path)]),
+        None if survey.tree.has(target) => {
+            let held_by = if is_believable(survey, &path, subject) { HeldBy::Root } else { HeldBy::Unknown };
+            (held_by, routes::from_root(survey, names, &path, subject.is_many))
+        }
+        _ => (HeldBy::Unknown, Vec::new()),
+    };
+
+    // What nothing holds is best known by the block at its top, whose reference was dropped.
+    let shown = if held_by == HeldBy::Nothing { path[0] } else { named_end(names, &path) };
+    let stack = stack_like(survey, names, subject.members, if held_by == HeldBy::Nothing { shown } else { target });
+    let kind = graph.node(target).kind;
+    let noun = noun(survey, names, shown);
+    let cause = match (held_by, trails.first()) {
+        (HeldBy::Root, Some(trail)) => cause::of_route(trail),
+        (HeldBy::Cycle, Some(ring)) => cause::of_ring(ring, &stack),
+        _ => cause::of_stack(&noun, &stack),
+    };
+    let owner = trails.iter().find_map(|trail| Some(&trail.steps[trail.owner(trail.cut()?)].name));
+    let owner = match owner {
+        Some(name) => name.file.as_ref().filter(|_| name.role != Role::Own),
+        None => stack.first().filter(|frame| !frame.own && trails.is_empty()).map(|frame| &frame.file),
+    };
+    let bytes = subject.counted.iter().map(|&node| graph.node(node).size).sum();
+    let mut finding = Finding {
+        check: subject.check,
+        bytes,
+        total_bytes: bytes,
+        memory: memory(survey, subject.counted),
+        device: if let Kind::Device(index) = kind { names.device(index) } else { "cpu".into() },
+        what: what(survey, names, subject.check, &noun, (shown, target), count),
+        held_by,
+        paths: trails.iter().map(Trail::links).collect(),
+        fingerprint: cause::fingerprint(&cause),
+        cause,
+        owner: owner.and_then(|file| names.distribution(file)),
+        allocated_at: stack,
+        ..Finding::default()
+    };
+    advice::annotate(&mut finding);
+    let items = subject.counted.iter().map(|&node| graph.node(node)).filter(|node| node.kind != Kind::Buffer);
+    Suspect {
+        finding,
+        largest_item: items.map(|node| node.size).max().unwrap_or(0),
+        bound: (held_by == HeldBy::Root).then(|| bound(survey, names, &path)).flatten(),
+        in_own_variable: held_by == HeldBy::Root && trails.iter().any(is_own_variable),
+        ..Suspect::default()
+    }
+}
+
+/// A node of middle age from the type with the most bytes, and how many of that type there are.
+fn representative(survey: &Survey, nodes: &[NodeId]) -> (NodeId, usize) {
+    let sort = |node: NodeId| (survey.graph.node(node).kind, survey.graph.node(node).class);
+    let mut sizes: FxHashMap<_, u64> = FxHashMap::default();
+    for &node in nodes {
+        *sizes.entry(sort(node)).or_default() += survey.graph.node(node).size;
+    }
+    let total: u64 = sizes.values().sum();
+    // A container's own array says less than what is in it.
+    let weight = |&node: &NodeId| match sort(node) {
+        (Kind::Buffer, _) => sizes[&sort(node)] / 8,
+        (Kind::Native, 0) if survey.graph.node(node).size * 8 < total / nodes.len() as u64 => 0,
+        sort => sizes[&sort],
+    };
+    let heaviest = nodes.iter().copied().max_by_key(weight).map(sort);
+    let mut alike: Vec<_> = nodes.iter().copied().filter(|&node| Some(sort(node)) == heaviest).collect();
+    let count = alike.len();
+    let mean = alike.iter().map(|&node| survey.graph.node(node).size).sum::<u64>() / count as u64;
+    alike.retain(|&node| survey.graph.node(node).size >= mean);
+    let middle = alike.len() / 2;
+    (*alike.select_nth_unstable_by_key(middle, |&node| survey.graph.node(node).birth).1, count)
+}
+
+fn named_end(names: &dyn Names, path: &[NodeId]) -> NodeId {
+    let named = path.iter().skip(1).rev().take(8).find(|&&node| names.node(node).role != Role::Plumbing);
+    *named.unwrap_or(&path[path.len() - 1])
+}
+
+/// One doubtful pointer proves little, though the same one for every step does.
+fn is_believable(survey: &Survey, path: &[NodeId], subject: &Subject) -> bool {
+    let graph = survey.graph;
+    let is_doubtful = |edge: &[NodeId]| graph.strength(edge[0], edge[1]) == Some(Strength::Doubtful);
+    let reaches_object = |edge: &[NodeId]| graph.node(edge[1]).kind == Kind::Object;
+    let mut doubtful = path.windows(2).filter(|edge| is_doubtful(edge));
+    let from_stack = graph.roots.contains(&(path[0], Root::NativeStack));
+    match subject.check {
+        Check::Growth => !doubtful.any(reaches_object),
+        _ => !from_stack && doubtful.next().is_none(),
+    }
+}
+
+fn stack_like(survey: &Survey, names: &dyn Names, members: &[NodeId], model: NodeId) -> Vec<stanch_heap::names::Frame> {
+    let model = (model, survey.graph.node(model));
+    let distance = |&node: &NodeId| {
+        let own = survey.graph.node(node);
+        let differs = (own.kind, own.class) != (model.1.kind, model.1.class);
+        (node != model.0, differs, own.size.abs_diff(model.1.size), own.birth)
+    };
+    let nearest = members.iter().copied().filter(|&node| names.has_stack(node)).min_by_key(distance);
+    nearest.map(|node| names.stack(node)).unwrap_or_default()
+}
+
+fn memory(survey: &Survey, nodes: &[NodeId]) -> Memory {
+    let mut sizes = [(0, Memory::Native), (0, Memory::Python), (0, Memory::Tensor)];
+    for &node in nodes {
+        let is_lost_buffer = survey.orphans.contains_key(&node);
+        let node = survey.graph.node(node);
+        let index = match node.kind {
+            Kind::Tensor | Kind::Device(_) => 2,
+            Kind::Buffer if is_lost_buffer => 0,
+            Kind::Object | Kind::Buffer => 1,
+            Kind::Native | Kind::Mapping | Kind::Place => 0,
+        };
+        sizes[index].0 += node.size;
+    }
+    sizes.into_iter().max_by_key(|&(size, _)| size).map_or(Memory::Python, |(_, memory)| memory)
+}
+
+fn noun(survey: &Survey, names: &dyn Names, node: NodeId) -> String {
+    match survey.graph.node(node).kind {
+        Kind::Tensor | Kind::Device(_) => "tensor storage".into(),
+        _ => names.node(node).text.split('[').next().unwrap_or_default().to_owned(),
+    }
+}
+
+fn what(survey: &Survey, names: &dyn Names, check: Check, noun: &str, (shown, target): (NodeId, NodeId), count: usize) -> String {
+    let is_storage = |node| matches!(survey.graph.node(node).kind, Kind::Tensor | Kind::Device(_));
+    let plural = if count == 1 && check != Check::Growth { "" } else { "s" };
+    let mut text = match survey.graph.node(shown).kind {
+        Kind::Object => format!("{noun} object{plural}"),
+        Kind::Native if survey.graph.node(shown).class != 0 => format!("{noun} object{plural}"),
+        _ => format!("{noun}{plural}"),
+    };
+    if check != Check::Growth {
+        text = format!("{count} {text}");
+    }
+    let storage = names.node(target).text;
+    match (is_storage(target) && storage != "tensor storage", shown == target) {
+        (true, true) => format!("{text}, {}{storage}", if count > 1 && check != Check::Growth { "such as " } else { "" }),
+        (true, false) => format!("{text} with their storage, {storage}"),
+        (false, _) => format!("{text}, {} each", crate::size::bytes(survey.graph.node(target).size)),
+    }
+}
+
+/// The limit of the container that the young memory is added to. One that merely lies on the path,
+/// with something growing inside one of its entries, limits nothing.
+fn bound(survey: &Survey, names: &dyn Names, path: &[NodeId]) -> Option<Bound> {
+    let entry = routes::entry(survey, path);
+    let old = &path[..entry];
+    let position = old.iter().rposition(|&node| names.bound(node).is_some())?;
+    let inside = &old[position + 1..];
+    let is_internal = |&node: &NodeId| names.node(node).role == Role::Plumbing;
+    let is_own_table = inside.len() == 1 && names.hop(&path[position..]).edges > 1;
+    (is_own_table || inside.iter().all(is_internal)).then(|| names.bound(old[position])).flatten()
+}
+
+/// Whether the workload keeps this on purpose, as far as a path can tell: in a variable that it
+/// named, and not by way of what a compiler hangs on its code.
+fn is_own_variable(trail: &Trail) -> bool {
+    let is_generated = |name: &str| name.starts_with("__");
+    trail.steps[0].name.role == Role::Own
+        && trail.steps.get(1).and_then(|step| step.variable()).is_some_and(|name| !is_generated(name))
+        && trail.steps.iter().all(|step| step.variable() != Some("__code__"))
+}

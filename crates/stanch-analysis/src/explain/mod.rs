@@ -1,0 +1,160 @@
+//! What holds the memory: the questions that can be put to one heap graph.
+
+mod cause;
+mod describe;
+mod dominators;
+mod orphans;
+mod reach;
+mod routes;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod trail;
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use stanch_heap::graph::{Graph, Kind, NodeId};
+use stanch_heap::names::{Bound, Names};
+
+pub use self::cause::fingerprint;
+use self::describe::{Subject, describe};
+use self::orphans::Fate;
+use self::survey::Survey;
+use crate::advice;
+use crate::report::{Check, Finding, HeldBy};
+
+/// Naming a group costs far more than finding it, and nobody reads past this many.
+const MOST_GROUPS: usize = 48;
+
+/// Memory with one cause. Whether it is a leak depends on the levels too.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Suspect {
+    /// Its `bytes` are all that was found, not yet a rate.
+    pub finding: Finding,
+    /// For growth: the bytes that survive from each of three stretches of steps.
+    pub stretches: [u64; 3],
+    pub largest_item: u64,
+    pub bound: Option<Bound>,
+    pub in_own_variable: bool,
+}
+
+/// What was born after `epochs[0]` and still lives, by cause and by stretch of birth.
+pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect> {
+    let survey = Survey::new(graph, |node| graph.node(node).birth > epochs[0]);
+    // A value that is replaced in every step is as old as the entry that holds it.
+    let mut births: Vec<u16> = graph.nodes.iter().map(|node| node.birth).collect();
+    let mut measured = Vec::new();
+    for group in survey.groups() {
+        let mut sizes = [0; 4];
+        for &node in &group.members {
+            let holder = survey.tree.parent(node).filter(|&parent| survey.is_young(parent));
+            if let Some(holder) = holder.filter(|_| births[node as usize] > epochs[3]) {
+                births[node as usize] = births[holder as usize];
+            }
+            sizes[epochs[1..].partition_point(|&end| end < births[node as usize])] += graph.node(node).size;
+        }
+        if survey.orphans.get(&group.members[0]).is_none_or(|(fate, _)| *fate != Fate::Garbage) {
+            measured.push((group, sizes));
+        }
+    }
+    // Those that look steady, and then the largest, which a later capture may show to have grown.
+    measured.sort_by_key(|(_, sizes)| Reverse(sizes[..3].iter().copied().min()));
+    let steady = measured.iter().take(MOST_GROUPS).take_while(|(_, sizes)| !sizes[..3].contains(&0)).count();
+    measured[steady..].sort_by_key(|(_, sizes)| Reverse(sizes.iter().sum::<u64>()));
+    measured.truncate(steady + MOST_GROUPS / 2);
+    merge(measured.into_iter().map(|(group, sizes)| {
+        let is_measured = |node: &NodeId| sizes[..3].contains(&0) || births[*node as usize] <= epochs[3];
+        let counted: Vec<_> = group.members.iter().copied().filter(is_measured).collect();
+        let subject = Subject { check: Check::Growth, counted: &counted, members: &group.members, is_many: group.entries > 1 };
+        let mut suspect = describe(&survey, names, &subject);
+        suspect.finding.bytes = sizes.iter().sum();
+        Suspect { stretches: [sizes[0], sizes[1], sizes[2]], ..suspect }
+    }))
+}
+
+/// What holds this payload, which should have gone. `is_young` tells what was made along with it.
+pub fn release(graph: &Graph, names: &dyn Names, payload: &[NodeId], is_young: impl Fn(NodeId) -> bool) -> Vec<Suspect> {
+    let wanted: FxHashSet<_> = payload.iter().copied().collect();
+    by_cause(&Survey::new(graph, |node| is_young(node) || wanted.contains(&node)), names, Check::Release, &wanted)
+}
+
+/// The rings that held this payload, which a collection has since freed.
+pub fn cycles(graph: &Graph, names: &dyn Names, freed: &[NodeId]) -> Vec<Suspect> {
+    by_cause(&Survey::of_garbage(graph, freed), names, Check::Cycles, &freed.iter().copied().collect())
+}
+
+fn by_cause(survey: &Survey, names: &dyn Names, check: Check, wanted: &FxHashSet<NodeId>) -> Vec<Suspect> {
+    let mut sets: Vec<(Vec<NodeId>, bool)> = Vec::new();
+    let mut unplaced = wanted.clone();
+    for mut group in survey.groups() {
+        group.members.retain(|node| unplaced.remove(node));
+        sets.push((group.members, group.entries > 1));
+    }
+    let mut rest: Vec<_> = unplaced.into_iter().collect();
+    rest.sort_unstable();
+    sets.push((rest, false));
+    sets.retain(|(nodes, _)| !nodes.is_empty());
+    merge(sets.iter().map(|(nodes, is_many)| {
+        describe(survey, names, &Subject { check, counted: nodes, members: nodes, is_many: *is_many })
+    }))
+}
+
+/// What holds one object. Its size is what would go with it.
+pub fn why(graph: &Graph, names: &dyn Names, object: NodeId) -> Suspect {
+    let survey = Survey::new(graph, |node| node == object);
+    let subject = Subject { check: Check::Release, counted: &[object], members: &[object], is_many: false };
+    let mut suspect = describe(&survey, names, &subject);
+    let held = || survey.tree.order.iter().filter(|&&node| survey.tree.parent(node) == Some(object));
+    let own = || graph.node(object).size + held().map(|&node| graph.node(node).size).sum::<u64>();
+    suspect.finding.bytes = survey.dominators().retained(object).unwrap_or_else(own);
+    suspect.finding.total_bytes = suspect.finding.bytes;
+    suspect.finding.what = names.node(object).text;
+    suspect
+}
+
+/// The collection that holds most of these objects, which lie on pages that a fork has copied.
+pub fn copied(graph: &Graph, names: &dyn Names, objects: &[NodeId]) -> Option<Suspect> {
+    let survey = Survey::new(graph, |_| false);
+    let mut by_holder: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::default();
+    // Records in a list each hold their own fields, so look for the widest holder nearby.
+    let width = |&node: &NodeId| graph.edges.of(node).len();
+    for &object in objects.iter().filter(|&&object| graph.node(object).kind == Kind::Object) {
+        let above = std::iter::successors(survey.tree.parent(object), |&node| survey.tree.parent(node));
+        by_holder.entry(above.take(3).max_by_key(width).unwrap_or(object)).or_default().push(object);
+    }
+    let size = |nodes: &Vec<NodeId>| nodes.iter().map(|&node| graph.node(node).size).sum::<u64>();
+    let nodes = by_holder.into_values().max_by_key(size)?;
+    let wanted: FxHashSet<_> = nodes.iter().copied().collect();
+    let survey = Survey::new(graph, |node| wanted.contains(&node));
+    let mut suspect = describe(&survey, names, &Subject { check: Check::Growth, counted: &nodes, members: &[], is_many: true });
+    let finding = &mut suspect.finding;
+    finding.held_by = HeldBy::CopyOnWrite;
+    finding.memory = crate::report::Memory::Native;
+    finding.what = format!("pages copied on write, which hold {}", finding.what);
+    finding.cause = format!("copy-on-write of {}", finding.cause);
+    finding.fingerprint = fingerprint(&finding.cause);
+    advice::annotate(finding);
+    Some(suspect)
+}
+
+/// One suspect for each cause, largest first. The largest part speaks for the whole.
+fn merge(parts: impl Iterator<Item = Suspect>) -> Vec<Suspect> {
+    let mut parts: Vec<_> = parts.collect();
+    parts.sort_by_key(|part| Reverse((part.stretches.iter().copied().min(), part.finding.bytes)));
+    let mut merged: Vec<Suspect> = Vec::new();
+    for part in parts {
+        match merged.iter_mut().find(|whole| whole.finding.has_cause_of(&part.finding)) {
+            Some(whole) => {
+                whole.finding.bytes += part.finding.bytes;
+                whole.finding.total_bytes += part.finding.total_bytes;
+                whole.largest_item = whole.largest_item.max(part.largest_item);
+                (0..3).for_each(|index| whole.stretches[index] += part.stretches[index]);
+            }
+            None => merged.push(part),
+        }
+    }
+    merged.sort_by_key(|suspect| Reverse(suspect.finding.bytes));
+    merged
+}

@@ -1,0 +1,138 @@
+//! The routes to one node, and the links to cut.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+use stanch_heap::graph::{Kind, NodeId, Strength};
+use stanch_heap::names::{Names, Role};
+
+use super::orphans::{Component, Fate};
+use super::survey::Survey;
+use super::trail::Trail;
+
+const MOST_ROUTES: usize = 4;
+
+/// The position at which a path enters young memory for the last time.
+pub fn entry(survey: &Survey, path: &[NodeId]) -> usize {
+    path.iter().rposition(|&node| !survey.is_young(node)).map_or(0, |anchor| anchor + 1).min(path.len() - 1)
+}
+
+/// The path first, then the other routes to its end. `is_many` says that its entry is one of many.
+pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: bool) -> Vec<Trail> {
+    let (target, entry) = (path[path.len() - 1], entry(survey, path));
+    let mut first = Trail::new(survey.graph, names, path);
+    if is_many {
+        first.generalise(entry);
+    }
+    let is_only = |(from, to)| survey.dominators().is_only_link(survey.holders(), from, to, target);
+    let cut = choose_cut(&first, entry, |index| is_only(first.steps[index].edge));
+    let mut trails = vec![first];
+    let mut entries = vec![entry];
+    if cut.is_none_or(|cut| trails[0].steps[cut].position > entry) {
+        for other in other_routes(survey, path) {
+            entries.push(self::entry(survey, &other));
+            trails.push(Trail::new(survey.graph, names, &other));
+        }
+    }
+    let shared = cut.map(|cut| trails[0].steps[cut].edge);
+    for (trail, entry) in trails.iter_mut().zip(entries) {
+        let index = match shared {
+            Some(edge) => trail.steps.iter().skip(1).position(|step| step.edge == edge).map(|index| index + 1),
+            None => trail.steps.iter().skip(1).position(|step| step.position >= entry).map(|index| index + 1),
+        };
+        if let Some(index) = index {
+            trail.steps[index].cut = true;
+        }
+    }
+    trails
+}
+
+/// Prefers the variable that the young memory hangs on, since that is where the code adds to it.
+fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Option<usize> {
+    let steps = &trail.steps;
+    let boundary = steps.partition_point(|step| step.position <= entry).max(1);
+    let (above, below) = (1..boundary, boundary..steps.len());
+    let is_named = |&index: &usize| steps[index].variable().is_some();
+    // A private attribute of, say, a WeakKeyDictionary is nobody's to change.
+    let is_reachable = |&index: &usize| {
+        steps[index - 1].name.role != Role::Generic || matches!(steps[index].label, Some(stanch_heap::names::Label::Key(_)))
+    };
+    let nearest_above = above.clone().rev().filter(is_named).find(is_reachable);
+    let at_entry = above.clone().last().filter(|&index| steps[index].label.is_some());
+    (nearest_above.into_iter().chain(at_entry))
+        .chain(below.clone().filter(is_named).filter(is_reachable))
+        .chain(above.clone().rev().filter(is_named))
+        .chain(below)
+        .chain(above.rev())
+        .find(|&index| frees(index))
+}
+
+/// Routes that enter the young memory somewhere else, found by walking back from the target.
+fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
+    let target = path[path.len() - 1];
+    let mut anchors = vec![path[entry(survey, path).saturating_sub(1)]];
+    let mut towards: FxHashMap<NodeId, NodeId> = FxHashMap::from_iter([(target, target)]);
+    let mut queue = VecDeque::from([target]);
+    let mut routes = Vec::new();
+    while let Some(node) = queue.pop_front().filter(|_| routes.len() + 1 < MOST_ROUTES) {
+        for edge in survey.holders().of(node).iter().filter(|edge| edge.strength() != Strength::Doubtful) {
+            let holder = edge.node();
+            if towards.contains_key(&holder) || !survey.dominators().reaches(holder) {
+                continue;
+            }
+            towards.insert(holder, node);
+            if survey.is_young(holder) {
+                queue.push_back(holder);
+            } else if !anchors.contains(&holder) && routes.len() + 1 < MOST_ROUTES {
+                let mut route = survey.tree.path(holder);
+                if route.iter().all(|&node| node == holder || !towards.contains_key(&node)) {
+                    route.extend(std::iter::successors(Some(node), |&node| Some(towards[&node]).filter(|_| node != target)));
+                    anchors.push(holder);
+                    routes.push(route);
+                }
+            }
+        }
+    }
+    routes
+}
+
+/// The shortest ring that traps the end of the path, then the way from the ring to it.
+pub fn from_ring(survey: &Survey, names: &dyn Names, path: &[NodeId], fate: Fate, ring: &Component) -> Vec<Trail> {
+    let graph = survey.graph;
+    let exit = path.iter().rposition(|node| ring.members.contains(node)).unwrap_or(0);
+    let hidden = ring.hidden_link(graph).filter(|_| fate == Fate::Trapped);
+    let round = match hidden {
+        Some((from, to)) if from != to => ring.route(graph, to, from).map(|route| [route, vec![to]].concat()),
+        _ => ring.route(graph, path[exit], path[exit]),
+    };
+    let mut trails = Vec::new();
+    if let Some(mut round) = round {
+        // Start at something with a name, and best of all in somebody's code.
+        round.pop();
+        let rank = |&node: &NodeId| (names.node(node).role as u8, graph.node(node).kind != Kind::Object);
+        let start = (0..round.len()).min_by_key(|&index| rank(&round[index])).unwrap_or(0);
+        round.rotate_left(start);
+        round.push(round[0]);
+        let mut trail = Trail::new(graph, names, &round);
+        let mut candidates: Vec<_> = (1..trail.steps.len()).collect();
+        candidates.sort_by_key(|&index| (trail.steps[index].variable().is_none(), trail.steps[index - 1].name.role as u8));
+        let frees = |&index: &usize| ring.falls_apart(graph, trail.steps[index].edge, path[exit]);
+        if let Some(index) = candidates.into_iter().take(16).find(frees) {
+            trail.steps[index].cut = true;
+        }
+        trails.push(trail);
+    }
+    let named = path[..=exit].iter().rposition(|&node| names.node(node).role != Role::Plumbing).unwrap_or(exit);
+    if named + 1 < path.len() {
+        let mut trail = Trail::new(graph, names, &path[named..]);
+        if trails.iter().all(|ring| ring.cut().is_none()) {
+            let is_only = |to| survey.holders().of(to).iter().filter(|edge| edge.strength() != Strength::Doubtful).count() == 1;
+            let sole = trail.steps.iter_mut().skip(1).rev().take_while(|step| is_only(step.edge.1));
+            if let Some(step) = sole.filter(|step| step.variable().is_some()).last() {
+                step.cut = true;
+            }
+        }
+        trails.push(trail);
+    }
+    trails
+}

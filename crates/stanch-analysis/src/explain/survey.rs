@@ -1,0 +1,182 @@
+//! Splits the young part of the heap by where it is attached to the old part.
+
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use stanch_heap::graph::{Adjacency, Graph, Kind, Mark, NodeId, Strength};
+
+use super::dominators::Dominators;
+use super::orphans::{self, Component, Fate};
+use super::reach::Tree;
+
+/// With this many young values of one type, a namespace is being used as a collection.
+const CROWDED: usize = 16;
+/// A dictionary with no more edges than this is a record, whose entries differ in kind.
+const SMALL: usize = 32;
+
+pub struct Survey<'a> {
+    pub graph: &'a Graph,
+    pub tree: Tree,
+    young: Vec<bool>,
+    /// By the node that stands for each.
+    pub orphans: FxHashMap<NodeId, (Fate, Component)>,
+    holders: OnceCell<Adjacency>,
+    dominators: OnceCell<Dominators>,
+}
+
+#[derive(Default)]
+pub struct Group {
+    /// Holders before what they hold.
+    pub members: Vec<NodeId>,
+    /// How many of them hang directly on old memory, or on nothing.
+    pub entries: usize,
+}
+
+impl<'a> Survey<'a> {
+    fn rooted(graph: &'a Graph, is_young: impl Fn(NodeId) -> bool, weakest: Strength) -> Self {
+        let mut young: Vec<_> = graph.ids().map(is_young).collect();
+        graph.roots.iter().for_each(|&(root, _)| young[root as usize] = false);
+        let tree = Tree::grow(graph, |node| young[node as usize], weakest);
+        let (holders, dominators) = Default::default();
+        Self { graph, tree, young, orphans: FxHashMap::default(), holders, dominators }
+    }
+
+    pub fn new(graph: &'a Graph, is_young: impl Fn(NodeId) -> bool) -> Self {
+        let mut survey = Self::rooted(graph, is_young, Strength::Doubtful);
+        for component in orphans::components(graph, |node| !survey.tree.has(node)) {
+            survey.adopt(component);
+        }
+        survey
+    }
+
+    /// For memory that a collection is known to have freed: only a ring can have held it.
+    pub fn of_garbage(graph: &'a Graph, freed: &[NodeId]) -> Self {
+        let mut survey = Self::rooted(graph, |_| false, Strength::Exact);
+        let mut upstream = vec![false; graph.nodes.len()];
+        let mut pending = freed.to_vec();
+        while let Some(node) = pending.pop() {
+            if !survey.tree.has(node) && !std::mem::replace(&mut upstream[node as usize], true) {
+                let holders = survey.holders().of(node).iter();
+                pending.extend(holders.filter(|edge| edge.strength() != Strength::Doubtful).map(|edge| edge.node()));
+            }
+        }
+        for component in orphans::components(graph, |node| upstream[node as usize]) {
+            let is_exact_ring = |&from: &NodeId| {
+                graph.node(from).kind == Kind::Object
+                    && graph.edges.of(from).iter().any(|edge| {
+                        edge.strength() == Strength::Exact && component.members.contains(&edge.node())
+                    })
+            };
+            if let Some(&head) = component.members.iter().find(|member| is_exact_ring(member))
+                && !survey.tree.has(head)
+            {
+                survey.tree.adopt(graph, head);
+                survey.orphans.insert(head, (Fate::Garbage, component));
+            }
+        }
+        survey.young = upstream;
+        survey
+    }
+
+    fn adopt(&mut self, component: Component) {
+        if !self.tree.has(component.members[0]) {
+            let (fate, head) = component.fate(self.graph);
+            self.tree.adopt(self.graph, head);
+            self.orphans.insert(head, (fate, component));
+        }
+    }
+
+    pub fn is_young(&self, node: NodeId) -> bool {
+        self.young[node as usize]
+    }
+
+    /// The edges, reversed.
+    pub fn holders(&self) -> &Adjacency {
+        self.holders.get_or_init(|| self.graph.edges.reversed())
+    }
+
+    pub fn dominators(&self) -> &Dominators {
+        self.dominators.get_or_init(|| Dominators::new(self.graph, self.holders()))
+    }
+
+    /// Puts each young node in one group. Nodes share a group when their paths have one shape.
+    pub fn groups(&self) -> Vec<Group> {
+        const NO_GROUP: u32 = u32::MAX;
+        let mut keys = Keys { survey: self, shapes: FxHashMap::default(), slots: FxHashMap::default() };
+        let mut group_of = vec![NO_GROUP; self.graph.nodes.len()];
+        let mut by_key = FxHashMap::default();
+        let mut groups: Vec<Group> = Vec::new();
+        for &node in self.tree.order.iter().filter(|&&node| self.is_young(node)) {
+            let group = match self.tree.parent(node).filter(|&parent| self.is_young(parent)) {
+                Some(parent) => group_of[parent as usize],
+                None => {
+                    let group = *by_key.entry(keys.of_entry(node)).or_insert(groups.len() as u32);
+                    groups.resize_with(by_key.len(), Group::default);
+                    groups[group as usize].entries += 1;
+                    group
+                }
+            };
+            group_of[node as usize] = group;
+            groups[group as usize].members.push(node);
+        }
+        groups
+    }
+}
+
+struct Keys<'s, 'g> {
+    survey: &'s Survey<'g>,
+    shapes: FxHashMap<NodeId, u64>,
+    /// For each namespace, which variable holds each value; none for values in a crowd.
+    slots: FxHashMap<NodeId, FxHashMap<NodeId, usize>>,
+}
+
+impl Keys<'_, '_> {
+    fn of_entry(&mut self, entry: NodeId) -> u64 {
+        let Some(anchor) = self.survey.tree.parent(entry) else { return self.shape(entry) };
+        let slot = self.survey.graph.has(anchor, Mark::Namespace).then(|| self.slot(anchor, entry));
+        FxBuildHasher.hash_one((self.shape(anchor), slot.flatten()))
+    }
+
+    fn slot(&mut self, namespace: NodeId, value: NodeId) -> Option<usize> {
+        let Survey { graph, young, .. } = self.survey;
+        let slots = self.slots.entry(namespace).or_insert_with(|| {
+            let values = || graph.edges.of(namespace).iter().map(|edge| edge.node());
+            let mut crowds: FxHashMap<u32, usize> = FxHashMap::default();
+            for value in values().filter(|&value| young[value as usize]) {
+                *crowds.entry(graph.node(value).class).or_default() += 1;
+            }
+            let is_crowded = |value| young[value as usize] && crowds[&graph.node(value).class] >= CROWDED;
+            values().enumerate().filter(|&(_, value)| !is_crowded(value)).map(|(slot, value)| (value, slot)).collect()
+        });
+        slots.get(&value).copied()
+    }
+
+    /// A hash of the path to a node, in which the items of a collection and the links of a chain
+    /// look alike.
+    fn shape(&mut self, node: NodeId) -> u64 {
+        let Survey { graph, tree, orphans, .. } = self.survey;
+        let up = std::iter::successors(Some(node), |&node| tree.parent(node));
+        let unknown: Vec<_> = up.take_while(|node| !self.shapes.contains_key(node)).collect();
+        for &node in unknown.iter().rev() {
+            let own = graph.node(node);
+            let shape = match (tree.parent(node), orphans.get(&node)) {
+                (None, None) => FxBuildHasher.hash_one(node),
+                (None, Some((fate, _))) => {
+                    let size = (own.class == 0).then(|| own.size.checked_ilog2());
+                    FxBuildHasher.hash_one((fate, own.kind, own.class, size, self.survey.is_young(node)))
+                }
+                (Some(parent), _) if graph.node(parent).kind == Kind::Native && own.kind == Kind::Native && own.class == 0 => {
+                    self.shapes[&parent]
+                }
+                (Some(parent), _) => {
+                    let is_record = graph.has(parent, Mark::Namespace) || graph.edges.of(parent).len() <= SMALL;
+                    let slot = if is_record { self.slot(parent, node) } else { None };
+                    FxBuildHasher.hash_one((self.shapes[&parent], own.class, slot))
+                }
+            };
+            self.shapes.insert(node, shape);
+        }
+        self.shapes[&node]
+    }
+}

@@ -1,0 +1,152 @@
+//! The growth verdict of one process: the levels say whether it grows, and the captures say why.
+
+use stanch_heap::levels::kind;
+use stanch_heap::protocol::{Question, Stepping};
+
+use super::track::Track;
+use super::trend::{self, Trend};
+use super::{MIB, Settings};
+use crate::explain::{Suspect, fingerprint};
+use crate::report::{Check, Finding, HeldBy, Memory};
+use crate::size::{bytes, count, counted};
+
+/// Unsteady growth of less than this in all is not worth a doubt.
+pub const MATERIAL: u64 = MIB;
+const LARGEST_TOLERATED_ITEM: u64 = 1024;
+/// Survivors that outnumber the net growth by this factor are being replaced, as in a full cache.
+const CHURN: f64 = 3.0;
+
+#[derive(Default)]
+pub struct Assessment {
+    /// Their `bytes` are for one step of this process.
+    pub findings: Vec<Finding>,
+    pub notes: Vec<String>,
+    /// Why there can be no verdict of clean.
+    pub doubt: Option<String>,
+    pub is_explained: bool,
+}
+
+pub fn assess(track: &Track, settings: &Settings, room: u64, has_failed: bool) -> Assessment {
+    let doubt = |why: String| Assessment { doubt: Some(why), ..Assessment::default() };
+    let too_few = || doubt(format!("Too few steps ({}) to tell a leak from warm-up.", count(track.step)));
+    let Some(window) = track.window(0) else { return too_few() };
+    let movement = track.movement(window);
+    let rate = movement.rate();
+    let grown = rate * (window[3] - window[0]) as f64;
+    if rate == 0.0 {
+        return match late_rise(track, window) {
+            _ if window[3] < 8 => too_few(),
+            Some(why) => doubt(why),
+            None => Assessment { is_explained: true, ..Assessment::default() },
+        };
+    }
+    let fewest_steps = match track.phase.stepping {
+        Stepping::Time => 64,
+        _ if has_failed && grown < (64 * MIB) as f64 => 32,
+        _ if rate < MIB as f64 => 16,
+        _ => 4,
+    };
+    if window[3] < fewest_steps {
+        return too_few();
+    }
+
+    let causes = causes(track, rate);
+    let mut assessment = Assessment::default();
+    let is_small = |&(suspect, rate): &(&Suspect, f64)| {
+        let has_holder = !suspect.finding.paths.is_empty() && suspect.finding.held_by != HeldBy::Cycle;
+        has_holder && rate <= settings.tolerance as f64 && suspect.largest_item <= LARGEST_TOLERATED_ITEM
+    };
+    let small: f64 = causes.iter().filter(|cause| is_small(cause)).map(|(_, rate)| rate).sum();
+    for cause @ &(suspect, rate) in &causes {
+        let (name, size) = (&suspect.finding.cause, bytes(rate.round() as u64));
+        let when_full = suspect.bound.map(|bound| (bound, rate * track.step as f64 / bound.length.max(1) as f64 * bound.limit as f64));
+        match when_full {
+            Some((bound, full)) if full < room as f64 => assessment.notes.push(format!(
+                "{name} grows by {size} a step, but has a bound: it holds {} of at most {} entries, and will stop at about {}.",
+                count(bound.length), count(bound.limit), bytes(full as u64),
+            )),
+            _ if is_small(cause) && small <= 4.0 * settings.tolerance as f64 => {
+                assessment.notes.extend((rate >= 8.0).then(|| format!("{name} grows by {size} a step, which is within the tolerance.")));
+            }
+            _ => assessment.findings.push(sized(suspect.finding.clone(), rate, track.step)),
+        }
+    }
+
+    let rest = rate - causes.iter().map(|(_, rate)| rate).sum::<f64>();
+    let is_mostly_explained = rest < rate / 2.0;
+    let is_tolerated = rest <= settings.tolerance as f64;
+    assessment.is_explained = is_mostly_explained || is_tolerated;
+    let was_rising = track.window(1).is_none_or(|earlier| track.movement(earlier).rising > movement.rising / 2.0);
+    if assessment.is_explained {
+        if causes.is_empty() && movement.rising > 0.0 {
+            assessment.notes.push(format!("Memory grows by {} a step, which is within the tolerance.", bytes(rate as u64)));
+        }
+    } else if movement.rising > rate / 2.0 && was_rising && (track.is(Stepping::Driven) || grown >= MATERIAL as f64) {
+        assessment.findings.push(sized(unexplained(track, window), rest, track.step));
+    } else if grown >= MATERIAL as f64 {
+        let (size, first, last) = (bytes(grown as u64), count(window[0]), count(window[3]));
+        assessment.doubt = Some(format!("Memory rose by {size} between steps {first} and {last}, but not steadily. A longer run would tell."));
+    }
+    assessment
+}
+
+fn sized(finding: Finding, rate: f64, steps: u64) -> Finding {
+    Finding { bytes: rate.round() as u64, total_bytes: (rate * steps as f64) as u64, ..finding }
+}
+
+/// The suspects that grow, each with its bytes a step.
+fn causes(track: &Track, net_rate: f64) -> Vec<(&Suspect, f64)> {
+    let mut captures = track.suspects(|question| matches!(question, Question::Growth(_)));
+    let Some((answer, suspects)) = captures.pop() else { return Vec::new() };
+    let Question::Growth(window) = answer.question else { return Vec::new() };
+    let steady_rate = |suspect: &Suspect| (!suspect.stretches.contains(&0)).then(|| trend::median(trend::rates(suspect.stretches, window)));
+    // A block that is reallocated as it grows is always young, so only two captures can size it.
+    let change = |suspect: &Suspect| {
+        let (earlier, others) = captures.last()?;
+        let before = others.iter().find(|other| other.finding.has_cause_of(&suspect.finding))?;
+        let rate = suspect.finding.bytes.checked_sub(before.finding.bytes)? as f64 / (answer.step - earlier.step).max(1) as f64;
+        let is_large_enough = suspect.finding.bytes as f64 >= net_rate * answer.step as f64 / 4.0;
+        (rate >= net_rate / 4.0 && is_large_enough).then_some(rate.min(net_rate))
+    };
+    let rated = |rate: &dyn Fn(&Suspect) -> Option<f64>| -> Vec<_> {
+        let rated = suspects.iter().filter_map(|suspect| Some((suspect, rate(suspect)?)));
+        rated.filter(|&(_, rate)| (1.0..=CHURN * net_rate).contains(&rate)).collect()
+    };
+    let mut causes = rated(&steady_rate);
+    if causes.iter().map(|(_, rate)| rate).sum::<f64>() < net_rate / 2.0 {
+        causes = rated(&|suspect| change(suspect).or_else(|| steady_rate(suspect)));
+    }
+    causes
+}
+
+fn unexplained(track: &Track, window: [u64; 4]) -> Finding {
+    let rate = |points| if let Trend::Rising(rate) = trend::trend(points, window) { rate as u64 } else { 0 };
+    let kind = track.live_series().max_by_key(|(_, points)| rate(points)).map_or(kind::NATIVE, |(kind, _)| kind);
+    let cause = format!("unexplained {kind} memory");
+    Finding {
+        check: Check::Growth,
+        memory: match kind {
+            kind::PYTHON => Memory::Python,
+            kind::NATIVE | kind::MAPPED => Memory::Native,
+            _ => Memory::Tensor,
+        },
+        device: if kind::is_device(kind) { kind } else { "cpu" }.into(),
+        what: format!("{kind} memory"),
+        fingerprint: fingerprint(&cause),
+        cause,
+        ..Finding::default()
+    }
+}
+
+/// A leak that began too late to show in all three stretches.
+fn late_rise(track: &Track, window: [u64; 4]) -> Option<String> {
+    [window[2], window[3]].into_iter().find_map(|start| {
+        let length = Some(track.step - start).filter(|&length| length >= 12)?;
+        let marks = [0, 1, 2, 3].map(|third| start + length * third / 3);
+        track.live_series().find_map(|(_, points)| {
+            let Trend::Rising(rate) = trend::trend(points, marks) else { return None };
+            let is_new = rate * length as f64 >= (16 * MIB) as f64 && !trend::is_in_sawtooth(points, points.last()?.1);
+            is_new.then(|| format!("Memory rose by {} a step, but only in the last {}. A longer run would tell.", bytes(rate as u64), counted(length, "step")))
+        })
+    })
+}

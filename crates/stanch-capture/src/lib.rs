@@ -1,0 +1,32 @@
+//! Turns the process into a heap graph.
+//!
+//! The walk happens in a frozen copy of the process ([`Replica`]), for three reasons: the workload
+//! pauses only for the fork, nothing that the walk does can change it, and a wild pointer can at
+//! worst kill the copy. The copy has lost the other threads, so it must never run bytecode or let go
+//! of the GIL. It calls only those C functions of the interpreter that do neither.
+//!
+//! Every function here expects the GIL to be held.
+
+mod blocks;
+mod census;
+mod exact;
+mod heap;
+pub mod ledger;
+mod memory;
+mod names;
+mod native;
+pub mod pages;
+mod python;
+mod replica;
+mod scan;
+pub mod tracer;
+
+pub use heap::{Context, Heap, Storage};
+pub use names::Namer;
+pub use python::running::{frames_running, is_evaluator_replaced};
+pub use replica::{Frozen, Replica};
+
+/// Whether this interpreter's internals are known.
+pub fn is_supported() -> bool {
+    python::find_layout().is_some()
+}

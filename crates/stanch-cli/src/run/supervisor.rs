@@ -1,0 +1,150 @@
+//! Waits for the workload, passes signals on, and ends it when it will not end by itself.
+
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::WaitStatus;
+use nix::unistd::Pid;
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use stanch_analysis::watch::Ending;
+
+use super::family;
+use super::progress::Progress;
+use super::server::Server;
+
+const POLL: Duration = Duration::from_millis(10);
+const REDRAW: Duration = Duration::from_millis(250);
+/// How long a workload gets to act on each request to stop.
+const GRACE: Duration = Duration::from_secs(3);
+/// A signal to the whole group has reached the workload too, and this long is enough to see that.
+const FORWARD_DELAY: Duration = Duration::from_millis(500);
+const FROM_TERMINAL: i32 = 0x80;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    Ordered,
+    /// With the time for which no step had been reported, when that was most of the run.
+    TimeUp(Option<Duration>),
+    Interrupted(Signal),
+}
+
+pub fn run(mut command: Command, server: &Server, time: Option<Duration>, is_function: bool) -> anyhow::Result<Ending> {
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(signals_to_forward())?;
+    family::adopt_orphans();
+    let pid = command.spawn().with_context(|| format!("Cannot run {}", command.get_program().display()))?.id();
+    let (mut progress, main) = (Progress::new(pid), Pid::from_raw(pid as i32));
+    let (mut stop, mut interrupts, mut drawn) = (None, 0, Instant::now());
+    let mut forwarded: Option<(Signal, Instant)> = None;
+    let mut escalation = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL].into_iter();
+    let mut deadline: Option<Instant> = None;
+    let status = loop {
+        if let (Some(status), _) = family::reap(main) {
+            break status;
+        }
+        for (signal, code) in signals.pending().filter_map(|info| Some((Signal::try_from(info.si_signo).ok()?, info.si_code))) {
+            let is_interrupt = matches!(signal, Signal::SIGINT | Signal::SIGTERM);
+            if is_interrupt {
+                (stop, interrupts) = (Some(Stop::Interrupted(signal)), interrupts + 1);
+            }
+            if interrupts >= 3 {
+                family::signal_all(Signal::SIGKILL);
+            } else if signal == Signal::SIGINT && code != FROM_TERMINAL {
+                forwarded = Some((signal, Instant::now() + FORWARD_DELAY));
+            } else if code != FROM_TERMINAL {
+                let _ = kill(main, signal);
+            }
+        }
+        let (now, state) = (Instant::now(), server.state());
+        let is_busy = state.captures > 0 || !state.paused.is_empty();
+        if let Some((signal, _)) = forwarded.take_if(|(_, due)| now >= *due && state.paused.is_empty()) {
+            let _ = kill(main, signal);
+        }
+        if stop.is_none() && time.is_some_and(|time| now - server.started >= time) {
+            let silence = Some(now - state.heard).filter(|&silence| silence > (now - server.started) / 2);
+            stop = Some(Stop::TimeUp(silence));
+        }
+        stop = stop.or(state.watch.has_stopped().then_some(Stop::Ordered));
+        if state.watch.has_stopped() && matches!(stop, Some(Stop::TimeUp(_))) {
+            stop = Some(Stop::TimeUp(None));
+        }
+        if matches!(stop, Some(Stop::Ordered | Stop::TimeUp(_))) {
+            match deadline {
+                Some(due) if !is_busy && now < due => {}
+                Some(_) if !is_busy => {
+                    let _ = kill(main, escalation.next().unwrap_or(Signal::SIGKILL));
+                    deadline = None;
+                }
+                _ => deadline = Some(now + GRACE),
+            }
+            // A process that was killed in a capture never says that it is done.
+            if is_busy && now - state.heard > 200 * GRACE {
+                family::signal_all(Signal::SIGKILL);
+            }
+        }
+        if now - drawn >= REDRAW {
+            progress.show(state.watch.progress(), now - server.started);
+            drawn = now;
+        }
+        drop(state);
+        sleep(POLL);
+    };
+    stop = stop.or(server.state().watch.has_stopped().then_some(Stop::Ordered));
+    stop = signals.pending().find(|info| info.si_signo == Signal::SIGINT as i32).map(|_| Stop::Interrupted(Signal::SIGINT)).or(stop);
+    while server.state().captures > 0 && signals.pending().next().is_none() {
+        sleep(POLL);
+    }
+    // A program that ends well may mean to leave a daemon behind.
+    if is_function || stop.is_some() || status != WaitStatus::Exited(main, 0) {
+        end_the_rest(main);
+    }
+    Ok(ending(status, stop, escalation.len() < 3, is_function, server.state().finished.contains(&pid)))
+}
+
+/// A signal that stanch was started to ignore stays ignored, for the workload too.
+fn signals_to_forward() -> Vec<i32> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok()).unwrap_or(0);
+    let all = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+    all.into_iter().map(|signal| signal as i32).filter(|signal| ignored >> (signal - 1) & 1 == 0).collect()
+}
+
+/// Helpers such as multiprocessing's resource tracker get a moment to clean up first.
+fn end_the_rest(main: Pid) {
+    for signal in [None, Some(Signal::SIGTERM), Some(Signal::SIGKILL)] {
+        signal.into_iter().for_each(family::signal_all);
+        let deadline = Instant::now() + GRACE / 3;
+        while Instant::now() < deadline {
+            if !family::reap(main).1 {
+                return;
+            }
+            sleep(POLL);
+        }
+    }
+}
+
+fn ending(status: WaitStatus, stop: Option<Stop>, was_signalled: bool, is_function: bool, has_finished: bool) -> Ending {
+    let (sentence, is_failure) = match (stop, status) {
+        (Some(Stop::Interrupted(signal)), _) => (Some(format!("The workload was interrupted by {signal}.")), false),
+        (Some(Stop::TimeUp(Some(silence))), _) => {
+            (Some(format!("The workload had finished no step for {} s when its time was up, and was stopped.", silence.as_secs())), true)
+        }
+        (_, WaitStatus::Signaled(_, Signal::SIGKILL, _)) if !was_signalled => {
+            (Some("The workload was killed by SIGKILL, which is what the kernel sends when memory runs out.".into()), true)
+        }
+        (_, WaitStatus::Signaled(_, signal, _)) if !was_signalled => (Some(format!("The workload was killed by {signal}.")), true),
+        (Some(Stop::TimeUp(None)), _) => (Some("The workload was stopped when its time was up.".into()), false),
+        (Some(Stop::Ordered), _) => ((!is_function).then(|| "The program was stopped after the steps that were asked for.".into()), false),
+        (_, WaitStatus::Exited(_, 0)) if is_function && has_finished => (None, false),
+        (_, WaitStatus::Exited(_, 0)) if is_function => (Some("The workload ended its own process in the middle of a step.".into()), true),
+        (_, WaitStatus::Exited(_, 0)) => (Some("The program ran to its end.".into()), false),
+        // The driver has said why.
+        (_, WaitStatus::Exited(_, 125)) if is_function => (None, true),
+        (_, WaitStatus::Exited(_, code)) => (Some(format!("The workload exited with status {code}.")), true),
+        _ => (None, true),
+    };
+    Ending { sentence, is_failure }
+}

@@ -1,0 +1,6 @@
+//! What is measured: the heap graph, the levels, and the messages that carry them.
+
+pub mod graph;
+pub mod levels;
+pub mod names;
+pub mod protocol;

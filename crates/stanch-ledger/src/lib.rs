@@ -1,0 +1,107 @@
+//! Knows every live block of the process that it is preloaded into: size, birth and stack.
+//!
+//! This code runs inside `malloc`, so it never allocates, never panics, and takes no lock on the
+//! common path. It passes every request on to the next allocator, which may be the user's own
+//! jemalloc or tcmalloc. In a program that is not a supported CPython it only passes them on.
+
+#![allow(clippy::missing_safety_doc, reason = "the exported functions have libc's contracts")]
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
+compile_error!("stanch supports Linux on x86-64 with glibc");
+
+mod cxx;
+mod frozen;
+mod libraries;
+mod malloc;
+mod mappings;
+mod next;
+mod python;
+mod record;
+mod shadow;
+mod stacks;
+mod system;
+mod thread;
+mod unwind;
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use stanch_abi::{Ledger, Visitor};
+
+static ACTIVE: AtomicBool = AtomicBool::new(false);
+
+/// Whether a native allocation made now, by this thread, belongs in the ledger.
+#[inline(always)]
+fn recording() -> bool {
+    ACTIVE.load(Relaxed) && !thread::unrecorded()
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+extern "C" fn start() {
+    if python::find_interpreter() {
+        // SAFETY: the handlers live as long as the process, and only take and release locks.
+        unsafe { libc::pthread_atfork(Some(lock_tables), Some(unlock_tables), Some(unlock_tables)) };
+        ACTIVE.store(true, Relaxed);
+        python::hook_allocators();
+    }
+}
+
+extern "C" fn lock_tables() {
+    // Other fork handlers may allocate while the locks are held.
+    thread::begin_fork();
+    mappings::LOCK.acquire();
+    stacks::LOCK.acquire();
+}
+
+extern "C" fn unlock_tables() {
+    stacks::LOCK.release();
+    mappings::LOCK.release();
+    thread::end_fork();
+}
+
+extern "C" fn activate() -> bool {
+    // PYTHONMALLOC and development mode replace the allocators after the constructor has run.
+    if ACTIVE.load(Relaxed) {
+        python::hook_allocators();
+    }
+    ACTIVE.load(Relaxed)
+}
+
+unsafe extern "C" fn visit(visitor: Visitor, context: *mut c_void) {
+    // SAFETY: the caller vouches for the visitor and its context.
+    let mut each = |block| unsafe { visitor(context, block) };
+    thread::unrecorded_during(|| {
+        shadow::visit(&mut each);
+        mappings::visit(&mut each);
+    });
+}
+
+unsafe extern "C" fn fork_frozen() -> i32 {
+    lock_tables();
+    // SAFETY: a bare clone runs no fork handlers and raises no SIGCHLD, so the workload cannot
+    // notice it. The copy never enters the real allocator, whose locks other threads may hold.
+    let pid = unsafe { libc::syscall(libc::SYS_clone, 0usize, 0usize, 0usize, 0usize, 0usize) } as i32;
+    if pid == 0 {
+        ACTIVE.store(false, Relaxed);
+        frozen::begin();
+    }
+    unlock_tables();
+    pid
+}
+
+#[unsafe(export_name = "stanch_ledger_1")]
+pub static LEDGER: Ledger = Ledger {
+    activate,
+    set_epoch: record::set_epoch,
+    forget_births: record::forget_births,
+    totals: record::totals,
+    mapped_bytes: mappings::resident_bytes,
+    set_stack_threshold: stacks::set_threshold,
+    stack: stacks::frames_of,
+    visit,
+    set_unrecorded: thread::set_unrecorded,
+    fork_frozen,
+};

@@ -1,0 +1,112 @@
+//! The malloc family.
+
+use std::arch::naked_asm;
+use std::ffi::{c_int, c_void};
+
+use stanch_abi::Domain;
+
+use crate::shadow::GRANULE;
+use crate::system::PAGE;
+use crate::{frozen, libraries, next, record, recording, thread};
+
+/// `allocate` is given at least a granule, since jemalloc and tcmalloc pack smaller blocks closer.
+#[inline(always)]
+fn recorded(size: usize, domain: Domain, wipe: bool, allocate: impl FnOnce(usize) -> *mut c_void) -> *mut c_void {
+    if !recording() {
+        return allocate(size);
+    }
+    let block = thread::unrecorded_during(|| allocate(size.max(GRANULE)));
+    if !block.is_null() {
+        if wipe {
+            // SAFETY: the block is new, and has `size` bytes.
+            unsafe { record::zero(block as usize, size) };
+        }
+        record::insert(block as usize, size, domain);
+    }
+    block
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
+    // SAFETY: malloc takes any size.
+    recorded(size, Domain::Native, true, |size| unsafe { next::malloc(size) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    // SAFETY: calloc takes any size, and refuses one that overflowed.
+    recorded(count.saturating_mul(size), Domain::Native, false, |size| unsafe { next::calloc(1, size) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn free(block: *mut c_void) {
+    if block.is_null() || frozen::is_early(block) {
+        return;
+    }
+    if !frozen::is_frozen() {
+        record::remove(block as usize);
+    }
+    // SAFETY: the caller gives up a live block.
+    unsafe { next::free(block) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: the caller passes null or a live block, and the new one has at least `size` bytes.
+    unsafe {
+        if frozen::is_frozen() || frozen::is_early(block) {
+            return frozen::realloc(block, size);
+        }
+        if !recording() {
+            record::remove(block as usize);
+            return next::realloc(block, size);
+        }
+        let padded = if size == 0 && !block.is_null() { 0 } else { size.max(GRANULE) };
+        let reallocate = || next::realloc(block, padded) as usize;
+        record::reallocation(block as usize, size, Domain::Native, reallocate) as *mut c_void
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
+    // SAFETY: memalign checks its arguments.
+    recorded(size, Domain::Native, true, |size| unsafe { next::memalign(alignment, size) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut c_void {
+    // SAFETY: aligned_alloc checks its arguments.
+    recorded(size, Domain::Native, true, |size| unsafe { next::aligned_alloc(alignment, size) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn valloc(size: usize) -> *mut c_void {
+    // SAFETY: a page is a valid alignment.
+    unsafe { memalign(PAGE, size) }
+}
+
+/// Passes its return address on, since the caller is what tells tensor storage from other blocks.
+#[unsafe(no_mangle)]
+#[unsafe(naked)]
+pub unsafe extern "C" fn posix_memalign(result: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
+    naked_asm!("mov rcx, [rsp]", "jmp {}", sym posix_memalign_from)
+}
+
+unsafe extern "C" fn posix_memalign_from(
+    result: *mut *mut c_void,
+    alignment: usize,
+    size: usize,
+    caller: usize,
+) -> c_int {
+    let is_tensor = recording() && libraries::is_torch_allocator(caller);
+    let domain = if is_tensor { Domain::Tensor } else { Domain::Native };
+    let mut status = 0;
+    recorded(size, domain, !is_tensor, |size| {
+        // SAFETY: the caller passes a place for the result, which is written on success.
+        unsafe {
+            status = next::posix_memalign(result, alignment, size);
+            if status == 0 { *result } else { std::ptr::null_mut() }
+        }
+    });
+    status
+}

@@ -1,0 +1,142 @@
+//! Enters blocks in the shadow map and keeps the totals.
+
+use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
+
+use stanch_abi::{Domain, LARGE_BUFFER, Totals};
+
+use crate::shadow::{self, Entry};
+use crate::{mappings, stacks, system, thread};
+
+static EPOCH: AtomicU32 = AtomicU32::new(0);
+static PAYLOAD: AtomicI64 = AtomicI64::new(0);
+static FRESH_PAYLOAD: AtomicI64 = AtomicI64::new(0);
+
+pub extern "C" fn set_epoch(epoch: u16) {
+    if EPOCH.swap(epoch.into(), Relaxed) != u32::from(epoch) {
+        FRESH_PAYLOAD.store(0, Relaxed);
+    }
+}
+
+pub fn epoch() -> u16 {
+    EPOCH.load(Relaxed) as u16
+}
+
+pub extern "C" fn forget_births() {
+    shadow::for_each_slot(|_, slot| {
+        slot.fetch_and(0xffff, Relaxed);
+    });
+    mappings::forget_births();
+}
+
+pub extern "C" fn totals() -> Totals {
+    Totals {
+        python: thread::total(Domain::PyObject) + thread::total(Domain::PyMemory),
+        native: thread::total(Domain::Native),
+        tensor: thread::total(Domain::Tensor),
+        payload: PAYLOAD.load(Relaxed),
+        fresh_payload: FRESH_PAYLOAD.load(Relaxed),
+        incomplete: system::INCOMPLETE.load(Relaxed),
+    }
+}
+
+#[inline(always)]
+pub fn insert(address: usize, size: usize, domain: Domain) {
+    let Some(slot) = shadow::find_or_make(address) else { return };
+    let entry = Entry::new(domain, size, EPOCH.load(Relaxed));
+    let is_plain = size < Entry::OVERSIZE && domain != Domain::Tensor && size < stacks::threshold();
+    if is_plain && Entry(slot.load(Relaxed)).domain_bits() == 0 {
+        slot.store(entry.0, Relaxed);
+        thread::count(domain as u32, size as i64);
+    } else {
+        insert_slowly(address, size, entry, slot);
+    }
+}
+
+#[inline(never)]
+fn insert_slowly(address: usize, size: usize, mut entry: Entry, slot: &'static AtomicU32) {
+    // A block that was freed behind the ledger's back leaves its entry behind.
+    remove(address);
+    let is_tensor = entry.domain_bits() == Domain::Tensor as u32;
+    let threshold = stacks::threshold();
+    if size >= threshold || (is_tensor && threshold != usize::MAX) {
+        shadow::stack_slot(slot).store(stacks::current(), Relaxed);
+        entry.0 |= Entry::HAS_STACK;
+    }
+    restore(address, size, entry);
+}
+
+/// Puts back what [`remove`] took out.
+pub fn restore(address: usize, size: usize, entry: Entry) {
+    let Some(slot) = shadow::find(address) else { return };
+    if size >= Entry::OVERSIZE {
+        shadow::store_oversize(address, size);
+    }
+    slot.store(entry.0, Relaxed);
+    count(entry, size, size as i64);
+}
+
+/// Returns the block's entry and size, if the ledger knew it.
+#[inline(always)]
+pub fn remove(address: usize) -> Option<(Entry, usize)> {
+    let slot = shadow::find(address)?;
+    let entry = Entry(slot.load(Relaxed));
+    // An allocator's own unrecorded blocks can be 8 bytes, and share a slot with their neighbour.
+    if entry.domain_bits() == 0 || !address.is_multiple_of(shadow::GRANULE) {
+        return None;
+    }
+    slot.store(0, Relaxed);
+    let size = if entry.inline_size() < Entry::OVERSIZE { entry.inline_size() } else { entry.size(address) };
+    count(entry, size, -(size as i64));
+    Some((entry, size))
+}
+
+#[inline(always)]
+fn count(entry: Entry, size: usize, change: i64) {
+    thread::count(entry.domain_bits(), change);
+    if size >= LARGE_BUFFER || entry.domain_bits() == Domain::Tensor as u32 {
+        PAYLOAD.fetch_add(change, Relaxed);
+        if entry.birth() == epoch() {
+            FRESH_PAYLOAD.fetch_add(change, Relaxed);
+        }
+    }
+}
+
+/// Moves a block's entry along with a reallocation, and zeroes what the block gained.
+///
+/// `reallocate` must return null or a block of `size` writable bytes.
+#[inline(always)]
+pub unsafe fn reallocation(
+    old: usize,
+    size: usize,
+    domain: Domain,
+    reallocate: impl FnOnce() -> usize,
+) -> usize {
+    // Removed first: once the allocator has it back, another thread may be given the address.
+    let before = remove(old);
+    let new = thread::unrecorded_during(reallocate);
+    match (new, before) {
+        (0, Some((entry, old_size))) if size > 0 => restore(old, old_size, entry),
+        (0, _) => {}
+        _ => {
+            // Native callers may have filled a block up to its usable size, which realloc keeps.
+            let kept = before.filter(|_| domain != Domain::Native).map(|(_, old_size)| old_size);
+            if let Some(kept) = kept.or((old == 0).then_some(0)).filter(|&kept| kept < size) {
+                // SAFETY: the range lies in the new block, past what was copied into it.
+                unsafe { zero(new + kept, size - kept) };
+            }
+            insert(new, size, domain);
+        }
+    }
+    new
+}
+
+/// Wipes stale pointers, which a scan would take for references.
+///
+/// Large blocks are left alone: touching them would make untouched pages resident.
+#[inline(always)]
+pub unsafe fn zero(address: usize, size: usize) {
+    if size < LARGE_BUFFER {
+        // SAFETY: the caller owns these bytes.
+        unsafe { std::ptr::write_bytes(address as *mut u8, 0, size) };
+    }
+}

@@ -1,0 +1,70 @@
+//! Memory and locks for the ledger's own use, straight from the kernel.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub const PAGE: usize = 4096;
+
+/// Set when one of the ledger's tables could not grow.
+pub static INCOMPLETE: AtomicBool = AtomicBool::new(false);
+
+/// Zeroed pages, or null.
+pub fn map(length: usize) -> *mut u8 {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    keeping_errno(|| {
+        // SAFETY: a new anonymous mapping aliases nothing, and the advice changes no contents.
+        unsafe {
+            let address = libc::syscall(libc::SYS_mmap, 0usize, length, protection, flags, -1, 0usize);
+            if address == -1 {
+                return std::ptr::null_mut();
+            }
+            // The tables are sparse, and a huge page would make 2 MiB resident for one entry.
+            libc::madvise(address as *mut _, length, libc::MADV_NOHUGEPAGE);
+            address as *mut u8
+        }
+    })
+}
+
+/// The range must come from [`map`] and be out of use.
+pub unsafe fn unmap(address: *mut u8, length: usize) {
+    // SAFETY: passed on from the caller.
+    unsafe { libc::syscall(libc::SYS_munmap, address, length) };
+}
+
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: errno's location is valid for the life of the thread.
+    unsafe {
+        let errno = *libc::__errno_location();
+        let result = work();
+        *libc::__errno_location() = errno;
+        result
+    }
+}
+
+pub struct SpinLock(AtomicBool);
+
+impl SpinLock {
+    pub const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    pub fn acquire(&self) {
+        while self.0.swap(true, Ordering::Acquire) {
+            std::thread::yield_now();
+        }
+    }
+
+    pub fn release(&self) {
+        self.0.store(false, Ordering::Release);
+    }
+
+    pub fn holding<T>(&self, work: impl FnOnce() -> T) -> T {
+        if crate::thread::is_forking() {
+            return work();
+        }
+        self.acquire();
+        let result = work();
+        self.release();
+        result
+    }
+}

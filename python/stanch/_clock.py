@@ -1,0 +1,58 @@
+"""Takes steps by the clock, for a program that has none of its own just now."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+TICK_SECONDS = 0.1
+TICK = "a tenth of a second"
+
+
+class Clock:
+    def __init__(self, tick: Callable[[], None]) -> None:
+        self._tick = tick
+        self._pid = os.getpid()
+        self._is_running = False
+        self._is_ticking = _thread.allocate_lock()
+
+    def start(self) -> None:
+        self._is_running = True
+        try:
+            # Not a `threading.Thread`, which the workload could see and wait for.
+            _thread.start_new_thread(self._run, ())
+        except RuntimeError:
+            self._is_running = False
+
+    def stop(self) -> None:
+        self._is_running = False
+
+    def wait(self) -> None:
+        if self._pid == os.getpid() and self._is_ticking.acquire(timeout=5):
+            self._is_ticking.release()
+
+    def before_fork(self) -> None:
+        """Python warns of a fork among threads, which the workload should not hear on our account."""
+        if self._is_running and sys.version_info >= (3, 12) and len(os.listdir("/proc/self/task")) == 2:
+            import warnings
+
+            warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+
+    def _run(self) -> None:
+        # A thread must not outlive the workload's last one, or the process would never end.
+        while self._is_running and sys._current_frames().keys() != {_thread.get_ident()}:
+            time.sleep(TICK_SECONDS)
+            with self._is_ticking:
+                if self._is_running and not _is_importing():
+                    self._tick()
+
+
+def _is_importing() -> bool:
+    """Imports raise the level steadily for seconds, and are no leak."""
+    return bool(sys.modules["_frozen_importlib"]._module_locks)
