@@ -182,6 +182,7 @@ pub struct Series {
 
 impl Finding {
     pub fn has_cause_of(&self, other: &Self) -> bool {
-        (self.check, self.held_by, &self.cause, &self.device) == (other.check, other.held_by, &other.cause, &other.device)
+        (self.check, self.held_by, &self.cause, &self.device)
+            == (other.check, other.held_by, &other.cause, &other.device)
     }
 }

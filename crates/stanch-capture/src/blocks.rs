@@ -95,7 +95,8 @@ impl Blocks {
 
     #[inline(always)]
     pub fn outlier(&self, address: usize) -> Option<NodeId> {
-        let mut layers = self.layers.iter().filter(|layer| layer.start < layer.end && self.starts[layer.start] <= address);
+        let mut layers =
+            self.layers.iter().filter(|layer| layer.start < layer.end && self.starts[layer.start] <= address);
         layers.find_map(|layer| self.last_up_to(layer.clone(), address))
     }
 }

@@ -18,7 +18,10 @@ use crate::{ledger, pages};
 
 pub fn take(frozen: Frozen, context: Context) -> Heap {
     let mut heap = Heap {
-        graph: Graph { complete: ledger::get().is_some_and(|ledger| !(ledger.totals)().incomplete), ..Graph::default() },
+        graph: Graph {
+            complete: ledger::get().is_some_and(|ledger| !(ledger.totals)().incomplete),
+            ..Graph::default()
+        },
         context,
         libraries: frozen.libraries,
         blocks: Default::default(),
@@ -41,7 +44,11 @@ pub fn take(frozen: Frozen, context: Context) -> Heap {
 }
 
 fn add_block(heap: &mut Heap, block: Block, kind: Kind) {
-    let size = if kind == Kind::Mapping { pages::resident_bytes(block.address..block.address + block.size) } else { block.size };
+    let size = if kind == Kind::Mapping {
+        pages::resident_bytes(block.address..block.address + block.size)
+    } else {
+        block.size
+    };
     if block.stack != 0 {
         heap.stacks.insert(heap.graph.nodes.len() as NodeId, block.stack);
     }
@@ -64,14 +71,22 @@ fn add_blocks(heap: &mut Heap, python_traverse: usize) {
     if ledger::get().is_some() {
         ledger::for_each_block(|block| add(heap, block));
     } else {
-        reachable_objects(&heap.context.objects, python_traverse).into_iter().for_each(|block| add(heap, block));
+        reachable_objects(&heap.context.objects, python_traverse)
+            .into_iter()
+            .for_each(|block| add(heap, block));
     }
     heap.blocks.end_heap();
     let mut storages = heap.context.storages.clone();
     storages.sort_by_key(|storage| storage.address);
     storages.dedup_by_key(|storage| storage.address);
     for storage in storages {
-        let block = Block { address: storage.address, size: storage.size, stack: 0, birth: storage.birth, domain: Domain::Tensor };
+        let block = Block {
+            address: storage.address,
+            size: storage.size,
+            stack: 0,
+            birth: storage.birth,
+            domain: Domain::Tensor,
+        };
         // A bytes object is its own storage.
         if let Some(node) = heap.blocks.on_heap(storage.owner).filter(|_| storage.owner == storage.address) {
             heap.graph.nodes[node as usize].birth = storage.birth;
@@ -106,7 +121,13 @@ fn reachable_objects(tracked: &[Object], python_traverse: usize) -> Vec<Block> {
         let is_sized = info.shape == Shape::Tuple || (info.shape == Shape::Atom && info.exports_buffer);
         let items = if is_sized { python::length(object) * word(class + offset::TYPE_ITEM_SIZE) } else { 0 };
         let size = info.header + word(class + offset::TYPE_BASIC_SIZE) + items;
-        blocks.push(Block { address: object - info.header, size, stack: 0, birth: 0, domain: Domain::PyObject });
+        blocks.push(Block {
+            address: object - info.header,
+            size,
+            stack: 0,
+            birth: 0,
+            domain: Domain::PyObject,
+        });
     }
     blocks.sort_unstable_by_key(|block| block.address);
     blocks
@@ -123,7 +144,9 @@ impl Classifier {
         for node in heap.graph.ids() {
             match heap.graph.node(node).kind {
                 Kind::Object => self.classify_object(heap, node),
-                Kind::Native if heap.graph.node(node).size >= WORD as u64 && heap.graph.complete => self.classify_native(heap, node),
+                Kind::Native if heap.graph.node(node).size >= WORD as u64 && heap.graph.complete => {
+                    self.classify_native(heap, node)
+                }
                 _ => {}
             }
         }
@@ -149,7 +172,10 @@ impl Classifier {
                 if info.exports_buffer && block.len() >= LARGE_BUFFER {
                     heap.mark(node, Mark::Payload);
                 }
-                if matches!(info.shape, Shape::Other | Shape::Frame | Shape::Generator | Shape::Function | Shape::Type) {
+                if matches!(
+                    info.shape,
+                    Shape::Other | Shape::Frame | Shape::Generator | Shape::Function | Shape::Type
+                ) {
                     heap.mark(node, Mark::Namespace);
                 }
             }
@@ -170,7 +196,8 @@ impl Classifier {
             None => heap.libraries.containing(address).is_some(),
         };
         let metatypes = std::iter::successors(Some(class), |&class| Some(python::type_of(class))).take(8);
-        let mut metatypes = metatypes.take_while(|&class| class.is_multiple_of(WORD) && (is_mapped(class) || !heap.graph.complete));
+        let mut metatypes = metatypes
+            .take_while(|&class| class.is_multiple_of(WORD) && (is_mapped(class) || !heap.graph.complete));
         if !metatypes.any(|class| class == python::metatype()) || !python::is(class, flag::TYPE) {
             return None;
         }
@@ -212,9 +239,15 @@ fn add_python_roots(heap: &mut Heap) {
     for (name, module) in python::modules() {
         let is_module = heap.node_of(module).is_some_and(|node| heap.shape(node) == Some(Shape::Module));
         let dict = python::module_dict(module);
-        let Some(node) = heap.node_of(dict).filter(|node| is_module && !heap.modules.contains_key(node)) else { continue };
+        let Some(node) = heap.node_of(dict).filter(|node| is_module && !heap.modules.contains_key(node))
+        else {
+            continue;
+        };
         let name = python::text(name).unwrap_or_default();
-        let root = match python::lookup(dict, "__file__").and_then(python::text).map(|file| heap.context.origin(&file)) {
+        let root = match python::lookup(dict, "__file__")
+            .and_then(python::text)
+            .map(|file| heap.context.origin(&file))
+        {
             Some(Origin::Own) => Root::OwnCode,
             None if name == "__main__" => Root::OwnCode,
             Some(Origin::Stanch) => Root::Interpreter,
@@ -242,10 +275,15 @@ fn add_python_roots(heap: &mut Heap) {
 
 fn add_native_roots(heap: &mut Heap, stack_pointers: &[usize]) {
     let threads = threads::memory(stack_pointers, heap.context.inside_workload);
-    let mut places = vec![(Place::ThreadLocals(threads.locals), Root::LibraryData), (Place::Stacks(threads.stacks), Root::NativeStack)];
+    let mut places = vec![
+        (Place::ThreadLocals(threads.locals), Root::LibraryData),
+        (Place::Stacks(threads.stacks), Root::NativeStack),
+    ];
     for (index, library) in heap.libraries.0.iter().enumerate() {
         match library.purpose {
-            Purpose::Interpreter | Purpose::Runtime => places.push((Place::Statics(index), Root::Interpreter)),
+            Purpose::Interpreter | Purpose::Runtime => {
+                places.push((Place::Statics(index), Root::Interpreter))
+            }
             Purpose::Other => places.push((Place::Statics(index), Root::LibraryData)),
             Purpose::Stanch => {}
         }

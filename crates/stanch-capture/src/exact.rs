@@ -22,9 +22,13 @@ pub fn find(heap: &mut Heap) -> Known {
         _ => 0,
     };
     let mut known = Known { edges: Adjacency::default(), surplus: heap.graph.ids().map(count).collect() };
-    let mut owned: Vec<_> = heap.context.storages.iter().filter(|storage| storage.owner != storage.address).filter_map(|storage| {
-        Some((heap.node_of(storage.owner)?, heap.blocks.outlier(storage.address)?))
-    }).collect();
+    let mut owned: Vec<_> = heap
+        .context
+        .storages
+        .iter()
+        .filter(|storage| storage.owner != storage.address)
+        .filter_map(|storage| Some((heap.node_of(storage.owner)?, heap.blocks.outlier(storage.address)?)))
+        .collect();
     owned.sort_unstable_by(|a, b| b.cmp(a));
     for node in heap.graph.ids() {
         if let Some(&info) = heap.type_info(node) {
@@ -47,7 +51,9 @@ impl Known {
     fn add(&mut self, heap: &Heap, referent: Object, is_counted: bool) {
         let Some(node) = heap.blocks.on_heap(referent) else { return };
         // A few types take their instances from malloc, and those are scanned like any native block.
-        let is_foreign = || heap.graph.node(node).kind != Kind::Object && heap.contents[node as usize] == Contents::Unknown;
+        let is_foreign = || {
+            heap.graph.node(node).kind != Kind::Object && heap.contents[node as usize] == Contents::Unknown
+        };
         if heap.object(node) == Some(referent) || is_foreign() {
             self.edges.push(Edge::new(node, Strength::Exact));
             self.surplus[node as usize] -= i32::from(is_counted);
@@ -57,14 +63,17 @@ impl Known {
     fn add_referents(&mut self, heap: &Heap, object: Object, info: &TypeInfo) {
         if info.shape == Shape::Code {
             let fields = words(object + 2 * WORD..object + info.base_size).map(|(_, value)| value);
-            let is_owned = |&value: &Object| heap.node_of(value).is_some_and(|node| heap.shape(node) != Some(Shape::Borrower));
+            let is_owned = |&value: &Object| {
+                heap.node_of(value).is_some_and(|node| heap.shape(node) != Some(Shape::Borrower))
+            };
             fields.filter(is_owned).for_each(|value| self.add(heap, value, true));
             return;
         }
         let is_dict = matches!(info.shape, Shape::Dict | Shape::OrderedDict);
         if is_dict && is_intern_table(object) {
             // It does not count its references, so it keeps only the strings that can never die.
-            let kept = python::entries(object).filter(|&(key, _)| python::references(key) == References::Immortal);
+            let kept =
+                python::entries(object).filter(|&(key, _)| python::references(key) == References::Immortal);
             kept.for_each(|(key, _)| self.add(heap, key, false));
             return;
         }
@@ -89,7 +98,8 @@ impl Known {
     /// Gives the object the arrays that it keeps its references or its data in.
     fn add_internals(&mut self, heap: &mut Heap, node: NodeId, object: Object, info: &TypeInfo) {
         let mut own = |heap: &mut Heap, field: usize, contents: Contents| {
-            let block = heap.blocks.on_heap(word(field)).filter(|&block| heap.graph.node(block).kind == Kind::Buffer);
+            let block =
+                heap.blocks.on_heap(word(field)).filter(|&block| heap.graph.node(block).kind == Kind::Buffer);
             if let Some(block) = block.filter(|&block| heap.contents[block as usize] != Contents::Dead) {
                 heap.contents[block as usize] = contents;
                 self.edges.push(Edge::new(block, Strength::Exact));
@@ -103,14 +113,18 @@ impl Known {
             Shape::Set => own(heap, field(5), Contents::Opaque),
             Shape::Text => {
                 let end = heap.blocks.range(node).end.min(object + info.base_size);
-                (field(5)..end.saturating_sub(WORD - 1)).step_by(WORD).for_each(|field| own(heap, field, Contents::Opaque));
+                (field(5)..end.saturating_sub(WORD - 1))
+                    .step_by(WORD)
+                    .for_each(|field| own(heap, field, Contents::Opaque));
             }
             Shape::Deque | Shape::OrderedDict => mark_links(heap, object, info),
             _ => {}
         }
         if info.header > offset::GC_HEADER {
             // Attributes that are kept outside the instance, and in no dictionary.
-            (object - info.header..object - offset::GC_HEADER).step_by(WORD).for_each(|field| own(heap, field, Contents::Opaque));
+            (object - info.header..object - offset::GC_HEADER)
+                .step_by(WORD)
+                .for_each(|field| own(heap, field, Contents::Opaque));
         }
         if let Some(dict) = types::instance_dict(object).and_then(|dict| heap.node_of(dict)) {
             heap.mark(dict, Mark::Namespace);
@@ -152,7 +166,9 @@ fn mark_data(heap: &mut Heap, node: NodeId, object: Object, info: &TypeInfo) {
         None => object + 2 * WORD..heap.blocks.range(node).end.min(object + 16 * WORD),
     };
     for (_, value) in words(fields) {
-        let is_data = |&block: &NodeId| matches!(heap.graph.node(block).kind, Kind::Buffer | Kind::Native | Kind::Mapping);
+        let is_data = |&block: &NodeId| {
+            matches!(heap.graph.node(block).kind, Kind::Buffer | Kind::Native | Kind::Mapping)
+        };
         let Some(block) = heap.blocks.containing(value).filter(is_data) else { continue };
         let is_large = heap.graph.node(block).size >= LARGE_BUFFER as u64;
         if is_large {

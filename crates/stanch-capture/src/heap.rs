@@ -52,7 +52,8 @@ pub(crate) enum Origin {
 
 impl Context {
     pub(crate) fn origin(&self, file: &str) -> Origin {
-        let is_under = |folder: &String| file.strip_prefix(folder.as_str()).is_some_and(|rest| rest.starts_with('/'));
+        let is_under =
+            |folder: &String| file.strip_prefix(folder.as_str()).is_some_and(|rest| rest.starts_with('/'));
         if is_under(&self.stanch) {
             Origin::Stanch
         } else if file.contains("/site-packages/") || file.contains("/dist-packages/") {
@@ -169,7 +170,9 @@ impl Heap {
     /// Leaves out the references to an object from stanch's own frames and the one that called it.
     pub fn forget_askers(&mut self, object: NodeId) {
         let askers: Vec<_> = running::frames(running::this_thread()).map(Frame).collect();
-        let is_ours = |frame: &&Frame| self.context.origin(&crate::python::frames::file_name(frame.code())) == Origin::Stanch;
+        let is_ours = |frame: &&Frame| {
+            self.context.origin(&crate::python::frames::file_name(frame.code())) == Origin::Stanch
+        };
         let askers = &askers[..askers.len().min(askers.iter().take_while(is_ours).count() + 1)];
         let is_asker = |&&(node, _): &&(NodeId, Root)| match self.place(node) {
             Some(Place::Frame(frame)) => askers.iter().any(|asker| asker.0 == frame.0),

@@ -59,6 +59,7 @@ pub fn words(range: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
 }
 
 pub fn c_string(address: usize) -> String {
-    let bytes: Vec<_> = (address..address.saturating_add(2048)).map(byte).take_while(|&byte| byte != 0).collect();
+    let bytes: Vec<_> =
+        (address..address.saturating_add(2048)).map(byte).take_while(|&byte| byte != 0).collect();
     String::from_utf8_lossy(&bytes).into_owned()
 }

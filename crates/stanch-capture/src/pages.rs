@@ -64,7 +64,10 @@ pub(crate) fn regions() -> Vec<Region> {
             is_anonymous: fields.nth(2)? == "0",
         })
     };
-    String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default()).lines().filter_map(parse).collect()
+    String::from_utf8_lossy(&std::fs::read("/proc/self/maps").unwrap_or_default())
+        .lines()
+        .filter_map(parse)
+        .collect()
 }
 
 /// The pages that this process shares with no other, in order. A fork would share them all again.

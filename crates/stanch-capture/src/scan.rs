@@ -43,7 +43,8 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
     let ownership = Ownership::of_loaded_torch();
     let owned_handles = settle_handles(heap, &mut known, ownership);
     let explained = vec![0; heap.graph.nodes.len()];
-    let mut scanner = Scanner { heap, known: &known, ownership, pages: PageMap::open(), found: Vec::new(), explained };
+    let mut scanner =
+        Scanner { heap, known: &known, ownership, pages: PageMap::open(), found: Vec::new(), explained };
     let mut edges = Adjacency::default();
     let mut owned_handles = owned_handles.into_iter().peekable();
     for node in heap.graph.ids() {
@@ -58,7 +59,9 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
     let explained = scanner.explained;
     heap.graph.edges = edges;
     for node in heap.graph.ids() {
-        if known.surplus[node as usize] > explained[node as usize].into() && explained[node as usize] < u8::MAX {
+        if known.surplus[node as usize] > explained[node as usize].into()
+            && explained[node as usize] < u8::MAX
+        {
             heap.mark(node, Mark::Overcounted);
         }
         if heap.family(node) == Some(Family::StorageImpl) {
@@ -83,8 +86,11 @@ fn settle_handles(heap: &Heap, known: &mut Known, ownership: Ownership) -> Vec<(
 
 fn owner_of_handle(heap: &Heap, handle: NodeId, ownership: Ownership) -> Option<NodeId> {
     let object = heap.object(handle)?;
-    let is_implementation = |&node: &NodeId| matches!(heap.family(node), Some(Family::TensorImpl | Family::StorageImpl));
-    let node = torch::handle_fields(object).into_iter().find_map(|field| heap.blocks.on_heap(field).filter(is_implementation))?;
+    let is_implementation =
+        |&node: &NodeId| matches!(heap.family(node), Some(Family::TensorImpl | Family::StorageImpl));
+    let node = torch::handle_fields(object)
+        .into_iter()
+        .find_map(|field| heap.blocks.on_heap(field).filter(is_implementation))?;
     let (_, pointer) = words(heap.blocks.range(node)).find(|(_, value)| value & !1 == object)?;
     ownership.owns(heap.blocks.start(node), pointer).then_some(node)
 }
@@ -117,7 +123,9 @@ impl Scanner<'_> {
         match (heap.type_info(node), heap.place(node)) {
             (Some(info), _) => self.scan_object(node, heap.blocks.start(node) + info.header, info),
             (_, Some(Place::Frame(frame))) => self.scan_frame(node, *frame),
-            (_, Some(Place::Statics(library))) => self.scan_written(node, &heap.libraries.0[*library].data, Strength::Scanned),
+            (_, Some(Place::Statics(library))) => {
+                self.scan_written(node, &heap.libraries.0[*library].data, Strength::Scanned)
+            }
             (_, Some(Place::ThreadLocals(ranges))) => self.scan_written(node, ranges, Strength::Scanned),
             (_, Some(Place::Stacks(ranges))) => self.scan_written(node, ranges, Strength::Doubtful),
             (None, None) => self.scan_block(node),
@@ -128,11 +136,18 @@ impl Scanner<'_> {
         let end = self.heap.blocks.range(node).end.min(object + info.native_size);
         let base_end = object + info.base_size;
         let fields = match info.shape {
-            Shape::Frame if self.heap.threads.contains_key(&node) => return self.scan_frame(node, Frame(object)),
+            Shape::Frame if self.heap.threads.contains_key(&node) => {
+                return self.scan_frame(node, Frame(object));
+            }
             Shape::Atom | Shape::Tuple | Shape::Borrower | Shape::Frame | Shape::Generator => return,
             Shape::Function | Shape::Method | Shape::Cell | Shape::LruCache => return,
             // Only a subtype's own fields are left, and a plain string has its characters there.
-            Shape::Text if python::flags(info.address) & python::flag::HEAP_TYPE == 0 && word(info.address + offset::TYPE_BASIC_SIZE) == info.base_size => return,
+            Shape::Text
+                if python::flags(info.address) & python::flag::HEAP_TYPE == 0
+                    && word(info.address + offset::TYPE_BASIC_SIZE) == info.base_size =>
+            {
+                return;
+            }
             Shape::Text | Shape::List | Shape::Dict | Shape::Set => base_end..end,
             Shape::Deque | Shape::OrderedDict => {
                 self.scan_links(node, object..base_end);
@@ -142,7 +157,8 @@ impl Scanner<'_> {
             _ => object + 2 * WORD..end,
         };
         let weak_references = object.wrapping_add(word(info.address + offset::TYPE_WEAKLIST));
-        let borrowed_data = (info.shape == Shape::Array && Array(object).base() != 0).then(|| Array(object).data_field());
+        let borrowed_data =
+            (info.shape == Shape::Array && Array(object).base() != 0).then(|| Array(object).data_field());
         for (field, value) in words(fields) {
             if field != weak_references && Some(field) != borrowed_data {
                 self.follow(node, value, Strength::Scanned);
@@ -161,7 +177,10 @@ impl Scanner<'_> {
             }
         }
         for slot in frame.temporaries().filter(|slot| !slot.is_borrowed) {
-            let Some(info) = self.heap.node_of(slot.value).and_then(|value| self.heap.type_info(value)) else { continue };
+            let Some(info) = self.heap.node_of(slot.value).and_then(|value| self.heap.type_info(value))
+            else {
+                continue;
+            };
             // What a `for` or a `with` keeps there is all that lives long enough to matter.
             let lasts = info.shape == Shape::Method || types::is_iterator(info.address);
             self.follow(node, slot.value, if lasts { Strength::Scanned } else { Strength::Doubtful });
@@ -177,9 +196,15 @@ impl Scanner<'_> {
             (_, Kind::Mapping) => {
                 let written = self.pages.written(range.clone());
                 let is_frames = range.len().is_multiple_of(FRAME_CHUNK)
-                    && written.first().is_some_and(|first| first.start == range.start && word(range.start + WORD) == range.len());
+                    && written.first().is_some_and(|first| {
+                        first.start == range.start && word(range.start + WORD) == range.len()
+                    });
                 // The frames in it are roots already. Its first word leads to the chunk before.
-                let parts = if is_frames { std::iter::once(range.start..range.start + WORD).collect() } else { written };
+                let parts = if is_frames {
+                    std::iter::once(range.start..range.start + WORD).collect()
+                } else {
+                    written
+                };
                 parts.into_iter().for_each(|part| self.scan(node, part, Strength::Doubtful));
             }
             _ if range.len() >= LARGE_BUFFER => self.scan_written(node, &[range], Strength::Scanned),
@@ -190,16 +215,22 @@ impl Scanner<'_> {
 
     /// pybind11 keeps a hash table from each C++ object to its Python wrapper, and owns neither.
     fn is_registry_entry(&self, block: &Range<usize>) -> bool {
-        let wrapper = || self.heap.node_of(word(block.start + 2 * WORD)).and_then(|node| self.heap.type_info(node));
+        let wrapper =
+            || self.heap.node_of(word(block.start + 2 * WORD)).and_then(|node| self.heap.type_info(node));
         block.len() == 3 * WORD
             && word(block.start + WORD) != 0
-            && wrapper().is_some_and(|info| types::bases(info.address).any(|base| types::name(base) == "pybind11_object"))
+            && wrapper().is_some_and(|info| {
+                types::bases(info.address).any(|base| types::name(base) == "pybind11_object")
+            })
     }
 
     fn scan_links(&mut self, node: NodeId, range: Range<usize>) {
         for (_, value) in words(range) {
-            let is_link = |&block: &NodeId| block != node && self.heap.contents[block as usize] == Contents::Link;
-            self.found.extend(self.heap.blocks.on_heap(value).filter(is_link).map(|link| Edge::new(link, Strength::Exact)));
+            let is_link =
+                |&block: &NodeId| block != node && self.heap.contents[block as usize] == Contents::Link;
+            self.found.extend(
+                self.heap.blocks.on_heap(value).filter(is_link).map(|link| Edge::new(link, Strength::Exact)),
+            );
         }
     }
 
@@ -227,19 +258,30 @@ impl Scanner<'_> {
         let heap = self.heap;
         if let Some(object) = heap.object(to) {
             let is_own_handle = matches!(heap.family(from), Some(Family::TensorImpl | Family::StorageImpl));
-            return (pointer == object && self.known.surplus[to as usize] > 0 && !is_own_handle).then_some(Strength::Scanned);
+            return (pointer == object && self.known.surplus[to as usize] > 0 && !is_own_handle)
+                .then_some(Strength::Scanned);
         }
         let offset = pointer - heap.blocks.start(to);
         let is_sure = match (heap.graph.node(to).kind, heap.family(to)) {
             _ if heap.contents[to as usize] == Contents::Dead => return None,
             // A leaf refers to its accumulator weakly, and so does an autograd function to its node.
-            (_, Some(Family::AccumulateGrad)) if heap.family(from) == Some(Family::AutogradMeta) => return None,
+            (_, Some(Family::AccumulateGrad)) if heap.family(from) == Some(Family::AutogradMeta) => {
+                return None;
+            }
             (_, Some(Family::PyNode)) if heap.shape(from) == Some(Shape::AutogradContext) => false,
             // Kernels keep pointers to the tensors of their last call.
-            (Kind::Tensor | Kind::Device(_), _) => offset == 0 && heap.family(from) == Some(Family::StorageImpl),
+            (Kind::Tensor | Kind::Device(_), _) => {
+                offset == 0 && heap.family(from) == Some(Family::StorageImpl)
+            }
             // A container's array has its owner already, and an iterator's pointer to it adds nothing.
             (Kind::Buffer, _) if heap.contents[to as usize] == Contents::Link => return None,
-            _ => offset <= PREFIX || (offset <= 64 && pointer.is_multiple_of(32) && heap.graph.node(to).class == 0 && heap.blocks.range(to).len() > 1024),
+            _ => {
+                offset <= PREFIX
+                    || (offset <= 64
+                        && pointer.is_multiple_of(32)
+                        && heap.graph.node(to).class == 0
+                        && heap.blocks.range(to).len() > 1024)
+            }
         };
         Some(if is_sure { Strength::Scanned } else { Strength::Doubtful })
     }
@@ -252,7 +294,9 @@ impl Scanner<'_> {
         self.found.sort_unstable_by_key(|edge| (edge.node(), edge.strength()));
         let mut repeated = Vec::new();
         for edge in self.known.edges.of(node) {
-            repeated.extend(self.found.binary_search_by_key(&edge.node(), |found| found.node()).map(|_| edge.node()));
+            repeated.extend(
+                self.found.binary_search_by_key(&edge.node(), |found| found.node()).map(|_| edge.node()),
+            );
         }
         repeated.sort_unstable();
         // A type may hold one value twice and report it once, so each exact edge cancels one pointer.

@@ -42,7 +42,9 @@ unsafe extern "C" fn trace(listener: Object, frame_object: Object, event: c_int,
     let offset = match layout().instruction {
         _ if event == CALL => -1,
         Instruction::Index(field) => half_word(frame.0 + field) as isize * 2,
-        Instruction::Pointer { offset, code_start } => word(frame.0 + offset).wrapping_sub(frame.code() + code_start) as isize,
+        Instruction::Pointer { offset, code_start } => {
+            word(frame.0 + offset).wrapping_sub(frame.code() + code_start) as isize
+        }
     };
     // SAFETY: the interpreter passes live objects, the format matches the arguments, and the
     // listener's exception is left set for the interpreter to raise.

@@ -18,9 +18,20 @@ impl Installation {
     /// Looks beside the executable, as in any environment or user folder, and then for a checkout.
     pub fn find() -> anyhow::Result<Self> {
         let executable = std::env::current_exe()?;
-        let package = executable.ancestors().skip(1).take(4).flat_map(packages_under).find(|package| package.join(LEDGER).is_file());
-        let package = package.with_context(|| format!("stanch's Python package is not installed beside {}", executable.display()))?;
-        anyhow::ensure!(!package.as_os_str().as_bytes().contains(&b':'), "stanch cannot run from {}, which has a colon in it", package.display());
+        let package = executable
+            .ancestors()
+            .skip(1)
+            .take(4)
+            .flat_map(packages_under)
+            .find(|package| package.join(LEDGER).is_file());
+        let package = package.with_context(|| {
+            format!("stanch's Python package is not installed beside {}", executable.display())
+        })?;
+        anyhow::ensure!(
+            !package.as_os_str().as_bytes().contains(&b':'),
+            "stanch cannot run from {}, which has a colon in it",
+            package.display()
+        );
         Ok(Self { package })
     }
 
@@ -41,9 +52,12 @@ impl Installation {
 }
 
 fn packages_under(prefix: &Path) -> Vec<PathBuf> {
-    let versions = ["lib", "lib64"].into_iter().flat_map(|lib| std::fs::read_dir(prefix.join(lib)).into_iter().flatten().flatten());
+    let versions = ["lib", "lib64"]
+        .into_iter()
+        .flat_map(|lib| std::fs::read_dir(prefix.join(lib)).into_iter().flatten().flatten());
     let versions = versions.filter(|entry| entry.file_name().as_bytes().starts_with(b"python3"));
-    let sites = versions.flat_map(|version| ["site-packages", "dist-packages"].map(|site| version.path().join(site)));
+    let sites =
+        versions.flat_map(|version| ["site-packages", "dist-packages"].map(|site| version.path().join(site)));
     sites.chain([prefix.to_owned(), prefix.join("python")]).map(|site| site.join("stanch")).collect()
 }
 

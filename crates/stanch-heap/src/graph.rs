@@ -112,8 +112,12 @@ impl Adjacency {
 
     /// Turns the edges between two nodes into loops, which hold nothing.
     pub fn remove(&mut self, from: NodeId, to: NodeId) {
-        let edges = &mut self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize];
-        edges.iter_mut().filter(|edge| edge.node() == to).for_each(|edge| *edge = Edge::new(from, Strength::Doubtful));
+        let edges =
+            &mut self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize];
+        edges
+            .iter_mut()
+            .filter(|edge| edge.node() == to)
+            .for_each(|edge| *edge = Edge::new(from, Strength::Doubtful));
     }
 
     pub fn node_count(&self) -> usize {

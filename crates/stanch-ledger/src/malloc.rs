@@ -11,7 +11,12 @@ use crate::{frozen, libraries, next, record, recording, thread};
 
 /// `allocate` is given at least a granule, since jemalloc and tcmalloc pack smaller blocks closer.
 #[inline(always)]
-fn recorded(size: usize, domain: Domain, wipe: bool, allocate: impl FnOnce(usize) -> *mut c_void) -> *mut c_void {
+fn recorded(
+    size: usize,
+    domain: Domain,
+    wipe: bool,
+    allocate: impl FnOnce(usize) -> *mut c_void,
+) -> *mut c_void {
     if !recording() {
         return allocate(size);
     }

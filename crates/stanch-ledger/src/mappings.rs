@@ -71,7 +71,13 @@ fn with_table<T>(work: impl FnOnce(&mut Table) -> T) -> T {
 
 fn new_block(address: usize, length: usize) -> Block {
     let stack = if stacks::threshold() == usize::MAX { 0 } else { stacks::current() };
-    Block { address, size: length.next_multiple_of(PAGE), stack, birth: record::epoch(), domain: Domain::Mapping }
+    Block {
+        address,
+        size: length.next_multiple_of(PAGE),
+        stack,
+        birth: record::epoch(),
+        domain: Domain::Mapping,
+    }
 }
 
 pub fn visit(each: &mut impl FnMut(Block)) {
@@ -165,7 +171,7 @@ pub unsafe extern "C" fn mremap(
 ) -> *mut c_void {
     // The fifth argument is variadic, and is garbage unless a flag asks for it.
     let target = if flags & (libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP) != 0 { target as usize } else { 0 };
-    
+
     let before = recording().then(|| with_table(|table| table.remove(old as usize, old_length))).flatten();
     // SAFETY: the caller's own request, unchanged.
     let new = unsafe { libc::syscall(libc::SYS_mremap, old, old_length, length, flags, target) };

@@ -139,14 +139,19 @@ unsafe extern "C" fn malloc<const DOMAIN: usize>(_: *mut c_void, size: usize) ->
 unsafe extern "C" fn calloc<const DOMAIN: usize>(_: *mut c_void, count: usize, size: usize) -> *mut c_void {
     let (beneath, size) = (beneath::<DOMAIN>(), count.saturating_mul(size));
     // SAFETY: the allocator is called as Python would.
-    let block = thread::unrecorded_during(|| unsafe { (beneath.calloc)(beneath.context, 1, size.max(GRANULE)) });
+    let block =
+        thread::unrecorded_during(|| unsafe { (beneath.calloc)(beneath.context, 1, size.max(GRANULE)) });
     if !block.is_null() && !frozen::is_frozen() {
         record::insert(block as usize, size, domain(DOMAIN));
     }
     block
 }
 
-unsafe extern "C" fn realloc<const DOMAIN: usize>(_: *mut c_void, block: *mut c_void, size: usize) -> *mut c_void {
+unsafe extern "C" fn realloc<const DOMAIN: usize>(
+    _: *mut c_void,
+    block: *mut c_void,
+    size: usize,
+) -> *mut c_void {
     let beneath = beneath::<DOMAIN>();
     // SAFETY: the allocator is called as Python would, and returns null or `size` bytes.
     unsafe {
@@ -189,7 +194,9 @@ pub fn walk_frames(frames: &mut [StackFrame]) -> usize {
                 let code = word(frame + layout.frame_code) & !layout.slot_tags;
                 let offset = match layout.instruction {
                     Instruction::Index(offset) => (*((frame + offset) as *const i32)).max(0) as usize * 2,
-                    Instruction::Pointer { offset, code_start } => word(frame + offset).saturating_sub(code + code_start),
+                    Instruction::Pointer { offset, code_start } => {
+                        word(frame + offset).saturating_sub(code + code_start)
+                    }
                 };
                 let birth = shadow::find(code).map_or(0, |slot| Entry(slot.load(Relaxed)).birth());
                 frames[count] = StackFrame { address: code, offset: offset as u32, birth: birth.into() };

@@ -132,7 +132,8 @@ pub fn for_each_slot(mut each: impl FnMut(usize, &'static AtomicU32)) {
             continue;
         }
         let position = (chunk as usize / PAGE * 8) as u64;
-        if pagemap.as_ref().is_none_or(|file| file.read_exact_at(pages.as_flattened_mut(), position).is_err()) {
+        if pagemap.as_ref().is_none_or(|file| file.read_exact_at(pages.as_flattened_mut(), position).is_err())
+        {
             pages.fill([PRESENT_OR_SWAPPED; 8]);
         }
         for (page, _) in pages.iter().enumerate().filter(|(_, flags)| flags[7] & PRESENT_OR_SWAPPED != 0) {

@@ -46,14 +46,17 @@ pub fn current() -> u32 {
         let native = unwind::walk(&mut frames[..NATIVE_DEPTH]);
         let length = native + python::walk_frames(&mut frames[native..native + PYTHON_DEPTH]);
         // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
-        LOCK.holding(|| unsafe { TABLE.load(Relaxed).as_mut() }.map_or(0, |table| table.intern(&frames[..length])))
+        LOCK.holding(|| {
+            unsafe { TABLE.load(Relaxed).as_mut() }.map_or(0, |table| table.intern(&frames[..length]))
+        })
     })
 }
 
 impl Table {
     fn intern(&mut self, stack: &[StackFrame]) -> u32 {
         let hash = stack.iter().fold(0usize, |hash, frame| {
-            (hash.rotate_left(23) ^ frame.address ^ (frame.offset as usize) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            (hash.rotate_left(23) ^ frame.address ^ (frame.offset as usize) << 32)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
         });
         let bucket = &mut self.buckets[hash >> 48];
         let mut id = *bucket as usize;
@@ -76,7 +79,8 @@ impl Table {
 
 pub extern "C" fn frames_of(id: u32, length: &mut usize) -> *const StackFrame {
     // SAFETY: the table is null or never unmapped, and a stack never changes once it has an id.
-    let table = unsafe { TABLE.load(Relaxed).as_ref() }.filter(|table| (1..=table.used).contains(&(id as usize)));
+    let table =
+        unsafe { TABLE.load(Relaxed).as_ref() }.filter(|table| (1..=table.used).contains(&(id as usize)));
     let frames = table.map_or(&[][..], |table| {
         &table.frames[id as usize..][..table.frames[id as usize - 1].offset as usize]
     });

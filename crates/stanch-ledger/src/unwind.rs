@@ -35,14 +35,16 @@ fn read_rule(address: usize) -> Option<Rule> {
     let library = libraries::containing(address).filter(|library| !library.unwind_index.is_empty())?;
     // SAFETY: both sections are mapped with their library, which has a frame on this stack.
     // `.eh_frame` states no size, so it is given the rest of the library, and only one entry is read.
-    let bytes = |start: usize, end: usize| unsafe { std::slice::from_raw_parts(start as *const u8, end - start) };
+    let bytes =
+        |start: usize, end: usize| unsafe { std::slice::from_raw_parts(start as *const u8, end - start) };
     let index = library.unwind_index;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.start as u64);
     let header = EhFrameHdr::new(bytes(index.start, index.end), LittleEndian).parse(&bases, 8).ok()?;
     let start = header.eh_frame_ptr().direct().ok().filter(|&start| (start as usize) < library.end)?;
     let section = EhFrame::new(bytes(start as usize, library.end), LittleEndian);
     let bases = bases.set_eh_frame(start);
-    let entry = header.table()?.fde_for_address(&section, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
+    let entry =
+        header.table()?.fde_for_address(&section, &bases, address as u64, EhFrame::cie_from_offset).ok()?;
     if python::is_evaluator(entry.initial_address() as usize) {
         return None;
     }

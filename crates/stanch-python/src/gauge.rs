@@ -68,9 +68,16 @@ impl Gauge {
         let host = [totals.python, totals.native, totals.tensor].map(|level| level.max(0) as u64);
         let level = host.iter().chain(devices.iter().map(|(_, level)| level)).sum();
         match self.buckets.last_mut() {
-            Some(last) if !is_alone && step - last.step < steps_in_point(step) && last.devices.len() == devices.len() => {
+            Some(last)
+                if !is_alone
+                    && step - last.step < steps_in_point(step)
+                    && last.devices.len() == devices.len() =>
+            {
                 last.host = std::array::from_fn(|index| last.host[index].min(host[index]));
-                last.devices.iter_mut().zip(devices).for_each(|(lowest, (_, level))| lowest.1 = lowest.1.min(level));
+                last.devices
+                    .iter_mut()
+                    .zip(devices)
+                    .for_each(|(lowest, (_, level))| lowest.1 = lowest.1.min(level));
             }
             _ => self.buckets.push(Bucket { step, host, devices }),
         }
@@ -79,7 +86,8 @@ impl Gauge {
 
     pub fn take_points(&mut self) -> Vec<Point> {
         let point = |bucket: Bucket| {
-            let host = [kind::PYTHON, kind::NATIVE, kind::TENSOR].map(String::from).into_iter().zip(bucket.host);
+            let host =
+                [kind::PYTHON, kind::NATIVE, kind::TENSOR].map(String::from).into_iter().zip(bucket.host);
             Point { step: bucket.step, levels: host.chain(bucket.devices).collect() }
         };
         self.buckets.drain(..).map(point).collect()

@@ -59,7 +59,13 @@ impl<'py> Host<'py> {
                 context.devices.push(device);
                 context.devices.len() - 1
             });
-            context.storages.push(Storage { address, size, kind: Kind::Device(index as u8), owner: 0, birth: 0 });
+            context.storages.push(Storage {
+                address,
+                size,
+                kind: Kind::Device(index as u8),
+                owner: 0,
+                birth: 0,
+            });
         }
         Ok(context)
     }

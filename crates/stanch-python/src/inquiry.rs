@@ -48,18 +48,31 @@ impl Inquiry {
             Self::Copied(pages) => {
                 let is_copied = |&node: &NodeId| {
                     let start = heap.range(node).start;
-                    pages[..pages.partition_point(|pages| pages.start <= start)].last().is_some_and(|pages| pages.contains(&start))
+                    pages[..pages.partition_point(|pages| pages.start <= start)]
+                        .last()
+                        .is_some_and(|pages| pages.contains(&start))
                 };
-                let inherited = graph.ids().filter(|&node| graph.node(node).birth <= crate::meter::epoch_of_fork());
-                explain::copied(graph, &names, &inherited.filter(is_copied).collect::<Vec<_>>()).into_iter().collect()
+                let inherited =
+                    graph.ids().filter(|&node| graph.node(node).birth <= crate::meter::epoch_of_fork());
+                explain::copied(graph, &names, &inherited.filter(is_copied).collect::<Vec<_>>())
+                    .into_iter()
+                    .collect()
             }
             Self::Release(epochs) => {
                 let is_young = |node| epochs.contains(&graph.node(node).birth);
-                let payload: Vec<_> = heap.payload().filter(|&node| is_young(node) && !names.was_made_by_import(node)).collect();
-                if payload.is_empty() { Vec::new() } else { explain::release(graph, &names, &payload, is_young) }
+                let payload: Vec<_> = heap
+                    .payload()
+                    .filter(|&node| is_young(node) && !names.was_made_by_import(node))
+                    .collect();
+                if payload.is_empty() {
+                    Vec::new()
+                } else {
+                    explain::release(graph, &names, &payload, is_young)
+                }
             }
             Self::Cycles(survivors) => {
-                let freed: Vec<_> = heap.payload().filter(|&node| !survivors.contains(&heap.range(node).start)).collect();
+                let freed: Vec<_> =
+                    heap.payload().filter(|&node| !survivors.contains(&heap.range(node).start)).collect();
                 if freed.is_empty() { Vec::new() } else { explain::cycles(graph, &names, &freed) }
             }
         }
@@ -68,7 +81,10 @@ impl Inquiry {
     pub fn answer_now(&self, context: Context) -> Outcome {
         let run = || {
             let result = scratch_file()?;
-            Replica::start(&[result.as_fd()], false, |frozen| write(&result, &self.put_to(&Heap::capture(frozen, context))))?.wait();
+            Replica::start(&[result.as_fd()], false, |frozen| {
+                write(&result, &self.put_to(&Heap::capture(frozen, context)))
+            })?
+            .wait();
             Ok(result)
         };
         read(run())
@@ -114,7 +130,9 @@ impl Parked {
                 elsewhere.push(block.address);
             }
         });
-        let sent = serde_json::to_vec(&elsewhere).map_err(io::Error::from).and_then(|list| self.orders.write_all(&list));
+        let sent = serde_json::to_vec(&elsewhere)
+            .map_err(io::Error::from)
+            .and_then(|list| self.orders.write_all(&list));
         drop(self.orders);
         self.replica.wait();
         read(sent.map(|()| self.result))
@@ -132,6 +150,7 @@ fn write(mut file: &File, suspects: &[Suspect]) {
 
 fn read(file: io::Result<File>) -> Outcome {
     let mut text = Vec::new();
-    file.and_then(|mut file| file.rewind().and_then(|()| file.read_to_end(&mut text))).map_err(|error| error.to_string())?;
+    file.and_then(|mut file| file.rewind().and_then(|()| file.read_to_end(&mut text)))
+        .map_err(|error| error.to_string())?;
     serde_json::from_slice(&text).map_err(|_| DIED.into())
 }

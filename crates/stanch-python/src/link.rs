@@ -20,7 +20,9 @@ impl Link {
     /// Also returns the connection, on which a capture can send its answer later.
     pub fn exchange(&mut self, message: Message) -> io::Result<(Order, Option<UnixStream>)> {
         match self {
-            Self::Local(watch, started) => Ok((watch.hear(std::process::id(), message, started.elapsed().as_secs_f64()), None)),
+            Self::Local(watch, started) => {
+                Ok((watch.hear(std::process::id(), message, started.elapsed().as_secs_f64()), None))
+            }
             Self::Socket(path) => {
                 let stream = UnixStream::connect(path)?;
                 stream.set_read_timeout(Some(PATIENCE))?;

@@ -71,18 +71,21 @@ impl Meter {
     /// A meter that is its own supervisor.
     #[staticmethod]
     fn local(settings: &str) -> PyResult<Self> {
-        let settings = serde_json::from_str(settings).map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let settings =
+            serde_json::from_str(settings).map_err(|error| PyValueError::new_err(error.to_string()))?;
         Ok(Self::with(Link::Local(Box::new(Watch::new(settings)), Instant::now()), false))
     }
 
     /// Counts steps afresh, in a new way. False when a report is under way.
     fn begin(&self, py: Python, stepping: &str, step: String, role: String) -> PyResult<bool> {
-        let stepping = serde_json::from_value(stepping.into()).map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let stepping = serde_json::from_value(stepping.into())
+            .map_err(|error| PyValueError::new_err(error.to_string()))?;
         let Some(mut state) = self.idle() else { return Ok(false) };
         state.phase = Phase { number: state.phase.number + 1, stepping, step, role };
         (state.step, state.seconds, state.is_announced, state.settled) = (0, 0.0, false, None);
         (state.epochs, state.gauge) = (Epochs::fresh(), Gauge::default());
-        state.order = Order { next: 1, settle: stepping >= Stepping::Explicit, headroom: u64::MAX, ..Order::default() };
+        state.order =
+            Order { next: 1, settle: stepping >= Stepping::Explicit, headroom: u64::MAX, ..Order::default() };
         gauge::record_stacks(None);
         if stepping == Stepping::Driven {
             state.undated_at_start = undated(&Host::new(py)?)?;
@@ -135,7 +138,9 @@ impl Meter {
 
     /// No further step will come.
     fn finish(&self, py: Python) -> PyResult<()> {
-        let Some(mut state) = self.idle().filter(|state| !state.is_over && state.step > 0) else { return Ok(()) };
+        let Some(mut state) = self.idle().filter(|state| !state.is_over && state.step > 0) else {
+            return Ok(());
+        };
         let outcome = state.report(py, true);
         state.is_over = true;
         gauge::record_stacks(None);
@@ -204,7 +209,8 @@ impl State {
         // Dynamo would try to compile the Python that a report calls.
         let may_call = || self.phase.stepping == Stepping::Driven || !stanch_capture::is_evaluator_replaced();
         let is_due = self.step >= self.order.next || now - self.resumed >= HEARTBEAT;
-        let reads_devices = !is_due && self.devices_read.is_some_and(|read| now - read >= DEVICE_INTERVAL) && may_call();
+        let reads_devices =
+            !is_due && self.devices_read.is_some_and(|read| now - read >= DEVICE_INTERVAL) && may_call();
         let may_call = may_call();
         let devices = if reads_devices { Host::new(py)?.allocated_on_devices()? } else { Vec::new() };
         self.devices_read = self.devices_read.map(|read| if reads_devices { now } else { read });
@@ -221,7 +227,9 @@ impl State {
     fn absorb(&mut self, py: Python, outcome: PyResult<()>) -> PyResult<()> {
         match outcome {
             Err(error) if error.is_instance_of::<PyException>(py) && self.is_ours(py, &error) => {
-                let _ = self.link.exchange(Message::Failed(format!("stanch could not go on measuring: {error}.")));
+                let _ = self
+                    .link
+                    .exchange(Message::Failed(format!("stanch could not go on measuring: {error}.")));
                 self.is_over = true;
                 gauge::record_stacks(None);
                 Ok(())
@@ -232,7 +240,8 @@ impl State {
 
     /// One of the workload's signal handlers may raise while stanch's Python happens to run.
     fn is_ours(&self, py: Python, error: &PyErr) -> bool {
-        let is_ours = || py.import("stanch._host")?.call_method1("is_own_error", (error.clone_ref(py),))?.extract();
+        let is_ours =
+            || py.import("stanch._host")?.call_method1("is_own_error", (error.clone_ref(py),))?.extract();
         is_ours().unwrap_or(true)
     }
 
@@ -273,10 +282,14 @@ impl State {
     fn measure(&mut self, host: &Host, levels: &mut Levels) -> PyResult<()> {
         levels.settled = self.step >= self.order.next && self.order.settle;
         if levels.settled {
-            let level = |gauge: &mut Gauge| PyResult::Ok(gauge.read(levels.step, Vec::new(), true) + undated(host)?);
+            let level =
+                |gauge: &mut Gauge| PyResult::Ok(gauge.read(levels.step, Vec::new(), true) + undated(host)?);
             let before = level(&mut self.gauge)?;
             // A level that has not risen since the last collection has nothing to hide.
-            if self.settled.is_none_or(|settled| before > settled) || self.order.stacks == Some(0) || self.order.explain_garbage {
+            if self.settled.is_none_or(|settled| before > settled)
+                || self.order.stacks == Some(0)
+                || self.order.explain_garbage
+            {
                 levels.collected = self.collect(host, self.order.explain_garbage)?;
                 self.settled = Some(level(&mut self.gauge)?);
             }
@@ -306,7 +319,8 @@ impl State {
         let undated = undated(host)?;
         // One device block may have taken the place of another.
         let uses_device = undated > gauge::mapped_bytes();
-        self.first_step_left_payload = gauge::totals().fresh_payload > 0 || undated > self.undated_at_start || uses_device;
+        self.first_step_left_payload =
+            gauge::totals().fresh_payload > 0 || undated > self.undated_at_start || uses_device;
         Ok(())
     }
 
@@ -321,7 +335,9 @@ impl State {
         let outcome = match parked {
             None => return Ok(freed),
             Some(Err(error)) => Err(error.to_string()),
-            Some(Ok(parked)) if freed > 0 => parked.explain(host.device_blocks()?.iter().map(|block| block.address).collect()),
+            Some(Ok(parked)) if freed > 0 => {
+                parked.explain(host.device_blocks()?.iter().map(|block| block.address).collect())
+            }
             Some(Ok(parked)) => {
                 parked.dismiss();
                 Ok(Vec::new())

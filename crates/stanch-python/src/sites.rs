@@ -59,7 +59,11 @@ impl Sites {
     }
 
     fn on_jump(&self, code: &Bound<PyAny>, source: isize, destination: isize) -> PyResult<Py<PyAny>> {
-        if destination > source { Ok(self.disable.clone_ref(code.py())) } else { self.on_line(code, destination) }
+        if destination > source {
+            Ok(self.disable.clone_ref(code.py()))
+        } else {
+            self.on_line(code, destination)
+        }
     }
 
     fn on_line(&self, code: &Bound<PyAny>, position: isize) -> PyResult<Py<PyAny>> {
@@ -97,7 +101,8 @@ impl Sites {
 
     fn needs_lines(&self, code: &Bound<PyAny>) -> PyResult<bool> {
         let py = code.py();
-        let (address, file) = (code.as_ptr() as usize, code.getattr(intern!(py, "co_filename"))?.as_ptr() as usize);
+        let (address, file) =
+            (code.as_ptr() as usize, code.getattr(intern!(py, "co_filename"))?.as_ptr() as usize);
         if let Some(&(_, needs_lines)) = self.tables().met.get(&address).filter(|(known, _)| *known == file) {
             return Ok(needs_lines);
         }

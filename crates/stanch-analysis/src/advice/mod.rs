@@ -116,14 +116,23 @@ impl Sign {
         let in_link = |test: &dyn Fn(&Link) -> bool| in_path(&|path| path.iter().any(test));
         match *self {
             Edge(edge) => in_link(&|link| link.edge.as_deref() == Some(edge)),
-            EdgeEnding(end) => in_link(&|link| link.cut && link.edge.as_ref().is_some_and(|edge| edge.ends_with(end))),
+            EdgeEnding(end) => {
+                in_link(&|link| link.cut && link.edge.as_ref().is_some_and(|edge| edge.ends_with(end)))
+            }
             Node(text) => in_link(&|link| link.node.contains(text)),
             Before(first, second) => in_path(&|path| {
-                path.iter().skip_while(|link| !link.node.contains(first)).skip(1).any(|link| link.node.contains(second))
+                path.iter()
+                    .skip_while(|link| !link.node.contains(first))
+                    .skip(1)
+                    .any(|link| link.node.contains(second))
             }),
-            CutLeaves(text) => in_path(&|path| path.windows(2).any(|pair| pair[1].cut && pair[0].node.contains(text))),
+            CutLeaves(text) => {
+                in_path(&|path| path.windows(2).any(|pair| pair[1].cut && pair[0].node.contains(text)))
+            }
             What(text) => finding.what.contains(text),
-            Library(name) => finding.allocated_at.iter().any(|frame| frame.line.is_none() && frame.file.contains(name)),
+            Library(name) => {
+                finding.allocated_at.iter().any(|frame| frame.line.is_none() && frame.file.contains(name))
+            }
         }
     }
 }

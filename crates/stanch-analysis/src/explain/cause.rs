@@ -69,7 +69,10 @@ fn name(step: &Step) -> &str {
 fn stable(text: &str) -> String {
     let is_generated = |piece: &str| {
         let has_digit = piece.bytes().any(|byte| byte.is_ascii_digit());
-        has_digit && piece.bytes().all(|byte| byte.is_ascii_digit() || (piece.len() >= 4 && byte.is_ascii_hexdigit()))
+        has_digit
+            && piece
+                .bytes()
+                .all(|byte| byte.is_ascii_digit() || (piece.len() >= 4 && byte.is_ascii_hexdigit()))
     };
     let mut kept = String::new();
     for piece in text.split_inclusive(|c: char| !c.is_alphanumeric()) {
@@ -86,7 +89,9 @@ fn stable(text: &str) -> String {
 
 /// FNV-1a, which unlike the standard library's hasher is the same in every release.
 pub fn fingerprint(cause: &str) -> String {
-    let hash = cause.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash = cause
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     format!("{:012x}", hash >> 16)
 }
 

@@ -28,7 +28,9 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
     let orphan = survey.orphans.get(&path[0]);
     let is_proven = graph.complete && survey.is_young(path[0]);
     let (held_by, trails) = match orphan {
-        Some((fate @ (Fate::Trapped | Fate::Garbage), ring)) => (HeldBy::Cycle, routes::from_ring(survey, names, &path, *fate, ring)),
+        Some((fate @ (Fate::Trapped | Fate::Garbage), ring)) => {
+            (HeldBy::Cycle, routes::from_ring(survey, names, &path, *fate, ring))
+        }
         Some((Fate::Lost, _)) if is_proven => (HeldBy::Nothing, Vec::new()),
         Some((Fate::Lost, _)) if path.len() > 1 => (HeldBy::Unknown, vec![Trail::new(graph, names, &path)]),
         None if survey.tree.has(target) => {
@@ -40,7 +42,8 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
 
     // What nothing holds is best known by the block at its top, whose reference was dropped.
     let shown = if held_by == HeldBy::Nothing { path[0] } else { named_end(names, &path) };
-    let stack = stack_like(survey, names, subject.members, if held_by == HeldBy::Nothing { shown } else { target });
+    let stack =
+        stack_like(survey, names, subject.members, if held_by == HeldBy::Nothing { shown } else { target });
     let kind = graph.node(target).kind;
     let noun = noun(survey, names, shown);
     let cause = match (held_by, trails.first()) {
@@ -121,7 +124,12 @@ fn is_believable(survey: &Survey, path: &[NodeId], subject: &Subject) -> bool {
     }
 }
 
-fn stack_like(survey: &Survey, names: &dyn Names, members: &[NodeId], model: NodeId) -> Vec<stanch_heap::names::Frame> {
+fn stack_like(
+    survey: &Survey,
+    names: &dyn Names,
+    members: &[NodeId],
+    model: NodeId,
+) -> Vec<stanch_heap::names::Frame> {
     let model = (model, survey.graph.node(model));
     let distance = |&node: &NodeId| {
         let own = survey.graph.node(node);
@@ -155,7 +163,14 @@ fn noun(survey: &Survey, names: &dyn Names, node: NodeId) -> String {
     }
 }
 
-fn what(survey: &Survey, names: &dyn Names, check: Check, noun: &str, (shown, target): (NodeId, NodeId), count: usize) -> String {
+fn what(
+    survey: &Survey,
+    names: &dyn Names,
+    check: Check,
+    noun: &str,
+    (shown, target): (NodeId, NodeId),
+    count: usize,
+) -> String {
     let is_storage = |node| matches!(survey.graph.node(node).kind, Kind::Tensor | Kind::Device(_));
     let plural = if count == 1 && check != Check::Growth { "" } else { "s" };
     let mut text = match survey.graph.node(shown).kind {
@@ -168,7 +183,9 @@ fn what(survey: &Survey, names: &dyn Names, check: Check, noun: &str, (shown, ta
     }
     let storage = names.node(target).text;
     match (is_storage(target) && storage != "tensor storage", shown == target) {
-        (true, true) => format!("{text}, {}{storage}", if count > 1 && check != Check::Growth { "such as " } else { "" }),
+        (true, true) => {
+            format!("{text}, {}{storage}", if count > 1 && check != Check::Growth { "such as " } else { "" })
+        }
         (true, false) => format!("{text} with their storage, {storage}"),
         (false, _) => format!("{text}, {} each", crate::size::bytes(survey.graph.node(target).size)),
     }

@@ -25,7 +25,8 @@ impl Dominators {
     pub fn new(graph: &Graph, holders: &Adjacency) -> Self {
         let mut numbers = vec![NONE; graph.nodes.len()];
         let (mut nodes, mut parents) = (vec![NONE], vec![0u32]);
-        let roots = || graph.roots.iter().filter(|(_, root)| *root != Root::NativeStack).map(|&(node, _)| node);
+        let roots =
+            || graph.roots.iter().filter(|(_, root)| *root != Root::NativeStack).map(|&(node, _)| node);
         let mut stack: Vec<(NodeId, u32)> = roots().map(|node| (node, 0)).collect();
         while let Some((node, parent)) = stack.pop() {
             if numbers[node as usize] == NONE {
@@ -97,7 +98,9 @@ impl Dominators {
 
     pub fn dominates(&self, above: NodeId, below: NodeId) -> bool {
         let numbers = self.number(above).zip(self.number(below));
-        numbers.is_some_and(|(above, below)| self.enter[below].wrapping_sub(self.enter[above]) < self.count[above])
+        numbers.is_some_and(|(above, below)| {
+            self.enter[below].wrapping_sub(self.enter[above]) < self.count[above]
+        })
     }
 
     /// The bytes that go when this node goes.

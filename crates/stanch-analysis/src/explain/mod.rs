@@ -67,7 +67,12 @@ pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect
     merge(measured.into_iter().map(|(group, sizes)| {
         let is_measured = |node: &NodeId| sizes[..3].contains(&0) || births[*node as usize] <= epochs[3];
         let counted: Vec<_> = group.members.iter().copied().filter(is_measured).collect();
-        let subject = Subject { check: Check::Growth, counted: &counted, members: &group.members, is_many: group.entries > 1 };
+        let subject = Subject {
+            check: Check::Growth,
+            counted: &counted,
+            members: &group.members,
+            is_many: group.entries > 1,
+        };
         let mut suspect = describe(&survey, names, &subject);
         suspect.finding.bytes = sizes.iter().sum();
         Suspect { stretches: [sizes[0], sizes[1], sizes[2]], ..suspect }
@@ -75,9 +80,19 @@ pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect
 }
 
 /// What holds this payload, which should have gone. `is_young` tells what was made along with it.
-pub fn release(graph: &Graph, names: &dyn Names, payload: &[NodeId], is_young: impl Fn(NodeId) -> bool) -> Vec<Suspect> {
+pub fn release(
+    graph: &Graph,
+    names: &dyn Names,
+    payload: &[NodeId],
+    is_young: impl Fn(NodeId) -> bool,
+) -> Vec<Suspect> {
     let wanted: FxHashSet<_> = payload.iter().copied().collect();
-    by_cause(&Survey::new(graph, |node| is_young(node) || wanted.contains(&node)), names, Check::Release, &wanted)
+    by_cause(
+        &Survey::new(graph, |node| is_young(node) || wanted.contains(&node)),
+        names,
+        Check::Release,
+        &wanted,
+    )
 }
 
 /// The rings that held this payload, which a collection has since freed.
@@ -128,7 +143,11 @@ pub fn copied(graph: &Graph, names: &dyn Names, objects: &[NodeId]) -> Option<Su
     let nodes = by_holder.into_values().max_by_key(size)?;
     let wanted: FxHashSet<_> = nodes.iter().copied().collect();
     let survey = Survey::new(graph, |node| wanted.contains(&node));
-    let mut suspect = describe(&survey, names, &Subject { check: Check::Growth, counted: &nodes, members: &[], is_many: true });
+    let mut suspect = describe(
+        &survey,
+        names,
+        &Subject { check: Check::Growth, counted: &nodes, members: &[], is_many: true },
+    );
     let finding = &mut suspect.finding;
     finding.held_by = HeldBy::CopyOnWrite;
     finding.memory = crate::report::Memory::Native;

@@ -97,7 +97,9 @@ impl Component {
             while let Some(from) = queue.pop_front() {
                 for edge in graph.edges.of(from).iter().filter(|edge| edge.strength() <= weakest) {
                     if edge.node() == end {
-                        let back = std::iter::successors(Some(from), |&node| parents[&node].filter(|_| node != start));
+                        let back = std::iter::successors(Some(from), |&node| {
+                            parents[&node].filter(|_| node != start)
+                        });
                         let mut route: Vec<_> = std::iter::once(end).chain(back).collect();
                         route.reverse();
                         return Some(route);
@@ -129,7 +131,8 @@ impl Component {
         for to in self.members.iter().flat_map(|&from| held(from)) {
             counts.entry(to).and_modify(|count| *count += 1);
         }
-        let mut freed: Vec<_> = counts.iter().filter(|(_, count)| **count == 0).map(|(&node, _)| node).collect();
+        let mut freed: Vec<_> =
+            counts.iter().filter(|(_, count)| **count == 0).map(|(&node, _)| node).collect();
         while let Some(node) = freed.pop() {
             for to in held(node) {
                 if let Some(count) = counts.get_mut(&to) {

@@ -37,7 +37,9 @@ pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: b
     let shared = cut.map(|cut| trails[0].steps[cut].edge);
     for (trail, entry) in trails.iter_mut().zip(entries) {
         let index = match shared {
-            Some(edge) => trail.steps.iter().skip(1).position(|step| step.edge == edge).map(|index| index + 1),
+            Some(edge) => {
+                trail.steps.iter().skip(1).position(|step| step.edge == edge).map(|index| index + 1)
+            }
             None => trail.steps.iter().skip(1).position(|step| step.position >= entry).map(|index| index + 1),
         };
         if let Some(index) = index {
@@ -55,7 +57,8 @@ fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Opt
     let is_named = |&index: &usize| steps[index].variable().is_some();
     // A private attribute of, say, a WeakKeyDictionary is nobody's to change.
     let is_reachable = |&index: &usize| {
-        steps[index - 1].name.role != Role::Generic || matches!(steps[index].label, Some(stanch_heap::names::Label::Key(_)))
+        steps[index - 1].name.role != Role::Generic
+            || matches!(steps[index].label, Some(stanch_heap::names::Label::Key(_)))
     };
     let nearest_above = above.clone().rev().filter(is_named).find(is_reachable);
     let at_entry = above.clone().last().filter(|&index| steps[index].label.is_some());
@@ -86,7 +89,9 @@ fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
             } else if !anchors.contains(&holder) && routes.len() + 1 < MOST_ROUTES {
                 let mut route = survey.tree.path(holder);
                 if route.iter().all(|&node| node == holder || !towards.contains_key(&node)) {
-                    route.extend(std::iter::successors(Some(node), |&node| Some(towards[&node]).filter(|_| node != target)));
+                    route.extend(std::iter::successors(Some(node), |&node| {
+                        Some(towards[&node]).filter(|_| node != target)
+                    }));
                     anchors.push(holder);
                     routes.push(route);
                 }
@@ -97,7 +102,13 @@ fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
 }
 
 /// The shortest ring that traps the end of the path, then the way from the ring to it.
-pub fn from_ring(survey: &Survey, names: &dyn Names, path: &[NodeId], fate: Fate, ring: &Component) -> Vec<Trail> {
+pub fn from_ring(
+    survey: &Survey,
+    names: &dyn Names,
+    path: &[NodeId],
+    fate: Fate,
+    ring: &Component,
+) -> Vec<Trail> {
     let graph = survey.graph;
     let exit = path.iter().rposition(|node| ring.members.contains(node)).unwrap_or(0);
     let hidden = ring.hidden_link(graph).filter(|_| fate == Fate::Trapped);
@@ -115,18 +126,24 @@ pub fn from_ring(survey: &Survey, names: &dyn Names, path: &[NodeId], fate: Fate
         round.push(round[0]);
         let mut trail = Trail::new(graph, names, &round);
         let mut candidates: Vec<_> = (1..trail.steps.len()).collect();
-        candidates.sort_by_key(|&index| (trail.steps[index].variable().is_none(), trail.steps[index - 1].name.role as u8));
+        candidates.sort_by_key(|&index| {
+            (trail.steps[index].variable().is_none(), trail.steps[index - 1].name.role as u8)
+        });
         let frees = |&index: &usize| ring.falls_apart(graph, trail.steps[index].edge, path[exit]);
         if let Some(index) = candidates.into_iter().take(16).find(frees) {
             trail.steps[index].cut = true;
         }
         trails.push(trail);
     }
-    let named = path[..=exit].iter().rposition(|&node| names.node(node).role != Role::Plumbing).unwrap_or(exit);
+    let named =
+        path[..=exit].iter().rposition(|&node| names.node(node).role != Role::Plumbing).unwrap_or(exit);
     if named + 1 < path.len() {
         let mut trail = Trail::new(graph, names, &path[named..]);
         if trails.iter().all(|ring| ring.cut().is_none()) {
-            let is_only = |to| survey.holders().of(to).iter().filter(|edge| edge.strength() != Strength::Doubtful).count() == 1;
+            let is_only = |to| {
+                survey.holders().of(to).iter().filter(|edge| edge.strength() != Strength::Doubtful).count()
+                    == 1
+            };
             let sole = trail.steps.iter_mut().skip(1).rev().take_while(|step| is_only(step.edge.1));
             if let Some(step) = sole.filter(|step| step.variable().is_some()).last() {
                 step.cut = true;

@@ -58,7 +58,9 @@ impl<'a> Survey<'a> {
         while let Some(node) = pending.pop() {
             if !survey.tree.has(node) && !std::mem::replace(&mut upstream[node as usize], true) {
                 let holders = survey.holders().of(node).iter();
-                pending.extend(holders.filter(|edge| edge.strength() != Strength::Doubtful).map(|edge| edge.node()));
+                pending.extend(
+                    holders.filter(|edge| edge.strength() != Strength::Doubtful).map(|edge| edge.node()),
+                );
             }
         }
         for component in orphans::components(graph, |node| upstream[node as usize]) {
@@ -147,7 +149,11 @@ impl Keys<'_, '_> {
                 *crowds.entry(graph.node(value).class).or_default() += 1;
             }
             let is_crowded = |value| young[value as usize] && crowds[&graph.node(value).class] >= CROWDED;
-            values().enumerate().filter(|&(_, value)| !is_crowded(value)).map(|(slot, value)| (value, slot)).collect()
+            values()
+                .enumerate()
+                .filter(|&(_, value)| !is_crowded(value))
+                .map(|(slot, value)| (value, slot))
+                .collect()
         });
         slots.get(&value).copied()
     }
@@ -166,11 +172,16 @@ impl Keys<'_, '_> {
                     let size = (own.class == 0).then(|| own.size.checked_ilog2());
                     FxBuildHasher.hash_one((fate, own.kind, own.class, size, self.survey.is_young(node)))
                 }
-                (Some(parent), _) if graph.node(parent).kind == Kind::Native && own.kind == Kind::Native && own.class == 0 => {
+                (Some(parent), _)
+                    if graph.node(parent).kind == Kind::Native
+                        && own.kind == Kind::Native
+                        && own.class == 0 =>
+                {
                     self.shapes[&parent]
                 }
                 (Some(parent), _) => {
-                    let is_record = graph.has(parent, Mark::Namespace) || graph.edges.of(parent).len() <= SMALL;
+                    let is_record =
+                        graph.has(parent, Mark::Namespace) || graph.edges.of(parent).len() <= SMALL;
                     let slot = if is_record { self.slot(parent, node) } else { None };
                     FxBuildHasher.hash_one((self.shapes[&parent], own.class, slot))
                 }

@@ -30,13 +30,16 @@ impl Step {
     /// The name of the variable, attribute or fixed key that the link is, if it is one.
     pub fn variable(&self) -> Option<&str> {
         match self.label.as_ref()? {
-            Label::Attribute(name) | Label::Local(name) | Label::Closure(name) | Label::Key(name) => Some(name),
+            Label::Attribute(name) | Label::Local(name) | Label::Closure(name) | Label::Key(name) => {
+                Some(name)
+            }
             Label::Item(_) | Label::AsKey => None,
         }
     }
 
     fn repeats_step(&self, other: &Self) -> bool {
-        self.name.text == other.name.text && (self.variable() == other.variable() || self.label.is_none() || other.label.is_none())
+        self.name.text == other.name.text
+            && (self.variable() == other.variable() || self.label.is_none() || other.label.is_none())
     }
 }
 
@@ -130,7 +133,9 @@ fn fold(steps: Vec<Step>) -> Vec<Step> {
             let alike = rest.iter().zip(rest.iter().skip(period)).take_while(|(a, b)| a.repeats_step(b));
             (period, 1 + alike.count().min(rest.len().saturating_sub(period + 1)) / period)
         };
-        let is_run = |&(period, rounds): &(usize, usize)| rounds > 2 || (period == 1 && rounds == 2 && rest[1].label.is_none());
+        let is_run = |&(period, rounds): &(usize, usize)| {
+            rounds > 2 || (period == 1 && rounds == 2 && rest[1].label.is_none())
+        };
         let (period, rounds) = (1..=LONGEST_PERIOD).map(rounds).find(is_run).unwrap_or((1, 1));
         folded.extend_from_slice(&rest[..period]);
         if let Some(last) = folded.last_mut() {

@@ -16,7 +16,12 @@ const MOST_CHARTED_PROCESSES: usize = 16;
 
 impl Watch {
     pub fn conclude(&self, ending: Ending) -> Report {
-        let mut report = Report { schema: SCHEMA, checks: self.settings.checks.clone(), ended: ending.sentence.clone(), ..Report::default() };
+        let mut report = Report {
+            schema: SCHEMA,
+            checks: self.settings.checks.clone(),
+            ended: ending.sentence.clone(),
+            ..Report::default()
+        };
         let mut doubts = self.failures.clone();
         if ending.is_failure && doubts.is_empty() {
             doubts.push(report.ended.take().unwrap_or_else(|| "The workload failed.".into()));
@@ -48,17 +53,27 @@ impl Watch {
     fn voices(&self) -> Vec<&Track> {
         let voices = self.processes.values().filter_map(|phases| {
             let total: f64 = phases.iter().map(|track| track.seconds).sum();
-            let is_fair = |track: &Track| track.phase.stepping >= Stepping::Optimizer || track.seconds >= total / 5.0;
+            let is_fair =
+                |track: &Track| track.phase.stepping >= Stepping::Optimizer || track.seconds >= total / 5.0;
             let rank = |track: &&Track| {
                 let is_usable = track.step >= 16 && is_fair(track);
-                (track.phase.stepping >= Stepping::Explicit, is_usable, track.step > 0, if is_usable { 0 } else { track.step })
+                (
+                    track.phase.stepping >= Stepping::Explicit,
+                    is_usable,
+                    track.step > 0,
+                    if is_usable { 0 } else { track.step },
+                )
             };
             phases.iter().max_by_key(rank)
         });
         let mut voices: Vec<_> = voices.collect();
-        voices.sort_by_key(|track| (track.is(Stepping::Batch), Reverse((track.phase.stepping, track.step)), track.pid));
+        voices.sort_by_key(|track| {
+            (track.is(Stepping::Batch), Reverse((track.phase.stepping, track.step)), track.pid)
+        });
         // A worker knows better than the clock what a step is.
-        if let Some(worker) = voices.iter().position(|track| track.is(Stepping::Batch)).filter(|_| voices[0].is(Stepping::Time)) {
+        if let Some(worker) =
+            voices.iter().position(|track| track.is(Stepping::Batch)).filter(|_| voices[0].is(Stepping::Time))
+        {
             voices[..=worker].rotate_right(1);
         }
         voices
@@ -74,8 +89,10 @@ impl Watch {
         for track in self.voices() {
             let is_lead = std::ptr::eq(track, lead);
             // What a short-lived worker keeps goes with it, and a launcher has no steps of its own.
-            let is_peer = is_lead || (track.phase.stepping == lead.phase.stepping && track.step >= lead.step / 2);
-            let lasted = track.heard - track.started >= (lead.heard - lead.started) / 2.0 || track.step >= lead.step / 2;
+            let is_peer =
+                is_lead || (track.phase.stepping == lead.phase.stepping && track.step >= lead.step / 2);
+            let lasted = track.heard - track.started >= (lead.heard - lead.started) / 2.0
+                || track.step >= lead.step / 2;
             let mut found = Assessment::default();
             if checks.contains(&Check::Growth) && (is_peer || lasted) {
                 found = growth::assess(track, &self.settings, self.room.bytes, has_failed);
@@ -84,28 +101,46 @@ impl Watch {
                 let least = if track.is(Stepping::Time) { 16 * MATERIAL } else { MATERIAL };
                 found.findings.retain(|finding| finding.total_bytes >= least);
                 found.notes.clear();
-                found.doubt = found.doubt.filter(|_| track.window(0).is_some() && track.grown_on_host() >= 64 * MATERIAL && !track.is(Stepping::Time));
+                found.doubt = found.doubt.filter(|_| {
+                    track.window(0).is_some()
+                        && track.grown_on_host() >= 64 * MATERIAL
+                        && !track.is(Stepping::Time)
+                });
             }
             found.findings.extend(copy_on_write(track));
             for finding in &mut found.findings {
                 finding.bytes = if is_lead { finding.bytes } else { finding.total_bytes / lead.step.max(1) };
             }
-            for (check, question) in [(Check::Release, Question::Release), (Check::Cycles, Question::Cycles)] {
+            for (check, question) in [(Check::Release, Question::Release), (Check::Cycles, Question::Cycles)]
+            {
                 let answers = track.suspects(|asked| asked == question);
                 let is_made = !answers.is_empty() || (!track.is(Stepping::Driven) && !track.marks.is_empty());
                 if checks.contains(&check) {
-                    found.findings.extend(largest_of_each_cause(answers.iter().flat_map(|(_, suspects)| *suspects).map(|suspect| &suspect.finding)));
-                    found.doubt = found.doubt.or((is_lead && !is_made).then(|| format!("The {check} check was not made.")));
+                    found.findings.extend(largest_of_each_cause(
+                        answers.iter().flat_map(|(_, suspects)| *suspects).map(|suspect| &suspect.finding),
+                    ));
+                    found.doubt = found
+                        .doubt
+                        .or((is_lead && !is_made).then(|| format!("The {check} check was not made.")));
                 }
             }
             let is_asked_for = |question| question != Question::Release || checks.contains(&Check::Release);
-            let error = track.answers.iter().filter(|answer| is_asked_for(answer.question)).find_map(|answer| answer.outcome.as_ref().err());
+            let error = track
+                .answers
+                .iter()
+                .filter(|answer| is_asked_for(answer.question))
+                .find_map(|answer| answer.outcome.as_ref().err());
             let error = error.map(|error| format!("stanch could not capture the heap: {error}."));
             let blind = track.incomplete.then(|| BLIND.to_owned());
-            doubts.extend(error.iter().chain(&found.doubt).chain(&blind).cloned().chain(notes::on_driver(track)));
-            report.notes.extend(error.into_iter().chain(blind).chain(notes::on_driver(track)).chain(found.notes));
+            doubts.extend(
+                error.iter().chain(&found.doubt).chain(&blind).cloned().chain(notes::on_driver(track)),
+            );
+            report
+                .notes
+                .extend(error.into_iter().chain(blind).chain(notes::on_driver(track)).chain(found.notes));
             if is_peer && found.findings.is_empty() && found.doubt.is_none() {
-                let rss = notes::on_rss(track).into_iter().chain(notes::on_reserved(track)).filter(|_| is_lead);
+                let rss =
+                    notes::on_rss(track).into_iter().chain(notes::on_reserved(track)).filter(|_| is_lead);
                 report.notes.extend(rss.chain(notes::on_other_checks(track, checks)));
             }
             found.findings.into_iter().for_each(|finding| merge(&mut report.findings, finding, track));
@@ -116,14 +151,21 @@ impl Watch {
     }
 
     fn forecast(&self, report: &Report, lead: &Track) -> Option<Forecast> {
-        let growing = || report.findings.iter().filter(|finding| finding.check == Check::Growth && finding.held_by != HeldBy::CopyOnWrite);
+        let growing = || {
+            report
+                .findings
+                .iter()
+                .filter(|finding| finding.check == Check::Growth && finding.held_by != HeldBy::CopyOnWrite)
+        };
         let of_device = |device: &str| {
             let mut rooms = self.processes.values().flatten().flat_map(|track| &track.device_room);
             let (limit, free_bytes) = match rooms.find(|(name, _)| name == device) {
                 Some((name, room)) => (format!("the memory of {name}"), *room),
                 None => (Some(self.room.limit.clone()).filter(|limit| !limit.is_empty())?, self.room.bytes),
             };
-            let steps_left = free_bytes.checked_div(growing().filter(|finding| finding.device == device).map(|finding| finding.bytes).sum())?;
+            let steps_left = free_bytes.checked_div(
+                growing().filter(|finding| finding.device == device).map(|finding| finding.bytes).sum(),
+            )?;
             let window = lead.window(0)?;
             let seconds_left = steps_left as f64 * lead.recent_seconds() / (window[3] - window[0]) as f64;
             Some(Forecast { steps_left, seconds_left, limit, free_bytes })
@@ -132,13 +174,17 @@ impl Watch {
     }
 }
 
-const BLIND: &str = "stanch could not see every allocation: its ledger was not loaded, or had no memory for its own tables.";
+const BLIND: &str =
+    "stanch could not see every allocation: its ledger was not loaded, or had no memory for its own tables.";
 
 fn copy_on_write(track: &Track) -> Option<Finding> {
     let (_, suspects) = track.suspects(|question| question == Question::Copied).pop()?;
     let copied = track.copied();
     // A collection in the worker dirties pages too, but those of no one container.
-    let finding = suspects.first().map(|suspect| &suspect.finding).filter(|finding| finding.bytes >= super::schedule::MUCH_COPIED / 4)?;
+    let finding = suspects
+        .first()
+        .map(|suspect| &suspect.finding)
+        .filter(|finding| finding.bytes >= super::schedule::MUCH_COPIED / 4)?;
     Some(Finding { bytes: copied / track.step.max(1), total_bytes: copied, ..finding.clone() })
 }
 
@@ -157,8 +203,13 @@ fn largest_of_each_cause<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec
 
 fn merge(findings: &mut Vec<Finding>, finding: Finding, track: &Track) {
     // Each rank has a device of its own, and the same leak on it.
-    let is_same = |other: &&mut Finding| (other.check, other.held_by, &other.cause) == (finding.check, finding.held_by, &finding.cause)
-        && (other.device == finding.device || (other.device != "cpu" && finding.device != "cpu" && !other.processes.contains(&track.process())));
+    let is_same = |other: &&mut Finding| {
+        (other.check, other.held_by, &other.cause) == (finding.check, finding.held_by, &finding.cause)
+            && (other.device == finding.device
+                || (other.device != "cpu"
+                    && finding.device != "cpu"
+                    && !other.processes.contains(&track.process())))
+    };
     match findings.iter_mut().find(is_same) {
         Some(whole) => {
             whole.bytes += finding.bytes;
@@ -170,9 +221,12 @@ fn merge(findings: &mut Vec<Finding>, finding: Finding, track: &Track) {
 }
 
 fn series(track: &Track) -> impl Iterator<Item = Series> {
-    let is_worth_a_chart = |(_, points): &(&String, &Vec<(u64, u64)>)| points.len() > 1 && points.iter().any(|point| point.1 > 0);
+    let is_worth_a_chart = |(_, points): &(&String, &Vec<(u64, u64)>)| {
+        points.len() > 1 && points.iter().any(|point| point.1 > 0)
+    };
     track.series.iter().filter(is_worth_a_chart).map(|(name, points)| {
-        let mut thinned: Vec<_> = points.iter().copied().step_by(points.len().div_ceil(MOST_POINTS)).collect();
+        let mut thinned: Vec<_> =
+            points.iter().copied().step_by(points.len().div_ceil(MOST_POINTS)).collect();
         thinned.extend(points.last().filter(|&last| thinned.last() != Some(last)));
         let trend = track.window(0).filter(|_| name != kind::RSS).map(|window| trend::trend(points, window));
         Series {

@@ -59,7 +59,9 @@ pub fn assess(track: &Track, settings: &Settings, room: u64, has_failed: bool) -
     let small: f64 = causes.iter().filter(|cause| is_small(cause)).map(|(_, rate)| rate).sum();
     for cause @ &(suspect, rate) in &causes {
         let (name, size) = (&suspect.finding.cause, bytes(rate.round() as u64));
-        let when_full = suspect.bound.map(|bound| (bound, rate * track.step as f64 / bound.length.max(1) as f64 * bound.limit as f64));
+        let when_full = suspect
+            .bound
+            .map(|bound| (bound, rate * track.step as f64 / bound.length.max(1) as f64 * bound.limit as f64));
         match when_full {
             Some((bound, full)) if full < room as f64 => assessment.notes.push(format!(
                 "{name} grows by {size} a step, but has a bound: it holds {} of at most {} entries, and will stop at about {}.",
@@ -76,16 +78,25 @@ pub fn assess(track: &Track, settings: &Settings, room: u64, has_failed: bool) -
     let is_mostly_explained = rest < rate / 2.0;
     let is_tolerated = rest <= settings.tolerance as f64;
     assessment.is_explained = is_mostly_explained || is_tolerated;
-    let was_rising = track.window(1).is_none_or(|earlier| track.movement(earlier).rising > movement.rising / 2.0);
+    let was_rising =
+        track.window(1).is_none_or(|earlier| track.movement(earlier).rising > movement.rising / 2.0);
     if assessment.is_explained {
         if causes.is_empty() && movement.rising > 0.0 {
-            assessment.notes.push(format!("Memory grows by {} a step, which is within the tolerance.", bytes(rate as u64)));
+            assessment.notes.push(format!(
+                "Memory grows by {} a step, which is within the tolerance.",
+                bytes(rate as u64)
+            ));
         }
-    } else if movement.rising > rate / 2.0 && was_rising && (track.is(Stepping::Driven) || grown >= MATERIAL as f64) {
+    } else if movement.rising > rate / 2.0
+        && was_rising
+        && (track.is(Stepping::Driven) || grown >= MATERIAL as f64)
+    {
         assessment.findings.push(sized(unexplained(track, window), rest, track.step));
     } else if grown >= MATERIAL as f64 {
         let (size, first, last) = (bytes(grown as u64), count(window[0]), count(window[3]));
-        assessment.doubt = Some(format!("Memory rose by {size} between steps {first} and {last}, but not steadily. A longer run would tell."));
+        assessment.doubt = Some(format!(
+            "Memory rose by {size} between steps {first} and {last}, but not steadily. A longer run would tell."
+        ));
     }
     assessment
 }
@@ -99,12 +110,15 @@ fn causes(track: &Track, net_rate: f64) -> Vec<(&Suspect, f64)> {
     let mut captures = track.suspects(|question| matches!(question, Question::Growth(_)));
     let Some((answer, suspects)) = captures.pop() else { return Vec::new() };
     let Question::Growth(window) = answer.question else { return Vec::new() };
-    let steady_rate = |suspect: &Suspect| (!suspect.stretches.contains(&0)).then(|| trend::median(trend::rates(suspect.stretches, window)));
+    let steady_rate = |suspect: &Suspect| {
+        (!suspect.stretches.contains(&0)).then(|| trend::median(trend::rates(suspect.stretches, window)))
+    };
     // A block that is reallocated as it grows is always young, so only two captures can size it.
     let change = |suspect: &Suspect| {
         let (earlier, others) = captures.last()?;
         let before = others.iter().find(|other| other.finding.has_cause_of(&suspect.finding))?;
-        let rate = suspect.finding.bytes.checked_sub(before.finding.bytes)? as f64 / (answer.step - earlier.step).max(1) as f64;
+        let rate = suspect.finding.bytes.checked_sub(before.finding.bytes)? as f64
+            / (answer.step - earlier.step).max(1) as f64;
         let is_large_enough = suspect.finding.bytes as f64 >= net_rate * answer.step as f64 / 4.0;
         (rate >= net_rate / 4.0 && is_large_enough).then_some(rate.min(net_rate))
     };
@@ -121,7 +135,8 @@ fn causes(track: &Track, net_rate: f64) -> Vec<(&Suspect, f64)> {
 
 fn unexplained(track: &Track, window: [u64; 4]) -> Finding {
     let rate = |points| if let Trend::Rising(rate) = trend::trend(points, window) { rate as u64 } else { 0 };
-    let kind = track.live_series().max_by_key(|(_, points)| rate(points)).map_or(kind::NATIVE, |(kind, _)| kind);
+    let kind =
+        track.live_series().max_by_key(|(_, points)| rate(points)).map_or(kind::NATIVE, |(kind, _)| kind);
     let cause = format!("unexplained {kind} memory");
     Finding {
         check: Check::Growth,
@@ -145,8 +160,15 @@ fn late_rise(track: &Track, window: [u64; 4]) -> Option<String> {
         let marks = [0, 1, 2, 3].map(|third| start + length * third / 3);
         track.live_series().find_map(|(_, points)| {
             let Trend::Rising(rate) = trend::trend(points, marks) else { return None };
-            let is_new = rate * length as f64 >= (16 * MIB) as f64 && !trend::is_in_sawtooth(points, points.last()?.1);
-            is_new.then(|| format!("Memory rose by {} a step, but only in the last {}. A longer run would tell.", bytes(rate as u64), counted(length, "step")))
+            let is_new =
+                rate * length as f64 >= (16 * MIB) as f64 && !trend::is_in_sawtooth(points, points.last()?.1);
+            is_new.then(|| {
+                format!(
+                    "Memory rose by {} a step, but only in the last {}. A longer run would tell.",
+                    bytes(rate as u64),
+                    counted(length, "step")
+                )
+            })
         })
     })
 }

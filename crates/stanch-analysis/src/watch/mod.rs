@@ -63,7 +63,14 @@ pub struct Watch {
 impl Watch {
     pub fn new(settings: Settings) -> Self {
         let room = Room { bytes: u64::MAX, limit: String::new() };
-        Self { settings, room, processes: BTreeMap::new(), failures: Vec::new(), is_driven: false, has_stopped: false }
+        Self {
+            settings,
+            room,
+            processes: BTreeMap::new(),
+            failures: Vec::new(),
+            is_driven: false,
+            has_stopped: false,
+        }
     }
 
     /// `now` is in seconds from the start of the run.
@@ -79,14 +86,18 @@ impl Watch {
             return Order::default();
         }
         let pending = self.processes.values().flatten().map(|track| track.schedule.pending).sum();
-        let Some(phases) = self.processes.get_mut(&pid) else { return Order { next: u64::MAX, headroom: u64::MAX, ..Order::default() } };
+        let Some(phases) = self.processes.get_mut(&pid) else {
+            return Order { next: u64::MAX, headroom: u64::MAX, ..Order::default() };
+        };
         let index = match &message {
             Message::Answer(answer) => phases.iter().rposition(|track| track.phase.number == answer.phase),
             _ => phases.len().checked_sub(1),
         };
         let Some(track) = index.map(|index| &mut phases[index]) else { return Order::default() };
         // A worker's batches and the clock's ticks are not the steps that the user counts.
-        let is_limited = !track.is(Stepping::Batch) && !track.is(Stepping::Time) && track.is(Stepping::Driven) == self.is_driven;
+        let is_limited = !track.is(Stepping::Batch)
+            && !track.is(Stepping::Time)
+            && track.is(Stepping::Driven) == self.is_driven;
         let situation = Situation {
             settings: &self.settings,
             last_step: self.settings.steps.filter(|_| is_limited),
@@ -117,7 +128,8 @@ impl Watch {
         let (is_driven, may_stop) = (track.is(Stepping::Driven), is_limited);
         order.stop &= may_stop;
         if is_driven && order.ask.is_none() {
-            order.stop |= self.settings.steps.is_none() && self.settings.seconds.is_none() && self.is_decided(now);
+            order.stop |=
+                self.settings.steps.is_none() && self.settings.seconds.is_none() && self.is_decided(now);
             order.ask = (order.stop && self.wants_release_hint()).then_some(Question::Release);
             order.wait = true;
         }
@@ -136,18 +148,29 @@ impl Watch {
             track.is(Stepping::Driven) || (!track.is(Stepping::Time) && lives_on)
         };
         self.current().filter(has_say).all(|track| track.schedule.is_decided)
-            || (self.current().any(|track| track.schedule.is_decided && !track.answers.is_empty() && track.marks.len() >= 4)
-                && self.conclude(Ending::default()).findings.iter().any(|finding| finding.check == Check::Growth))
+            || (self.current().any(|track| {
+                track.schedule.is_decided && !track.answers.is_empty() && track.marks.len() >= 4
+            }) && self
+                .conclude(Ending::default())
+                .findings
+                .iter()
+                .any(|finding| finding.check == Check::Growth))
     }
 
     /// Whether the driven process has gone on for much longer than this one, as when each call starts its own workers.
     fn has_outrun(&self, other: &Track) -> bool {
         let driven = self.current().find(|track| track.is(Stepping::Driven));
-        driven.is_some_and(|driven| other.started - driven.started > (driven.heard - driven.started) / 2.0 || driven.step > 256 * other.step)
+        driven.is_some_and(|driven| {
+            other.started - driven.started > (driven.heard - driven.started) / 2.0
+                || driven.step > 256 * other.step
+        })
     }
 
     fn wants_release_hint(&self) -> bool {
-        let is_asked = self.current().flat_map(|track| &track.answers).any(|answer| answer.question == Question::Release);
+        let is_asked = self
+            .current()
+            .flat_map(|track| &track.answers)
+            .any(|answer| answer.question == Question::Release);
         !is_asked && self.conclude(Ending::default()).findings.is_empty()
     }
 
@@ -158,7 +181,10 @@ impl Watch {
 
     /// The steps so far, and the live bytes of the process that takes them.
     pub fn progress(&self) -> Option<(u64, u64)> {
-        let track = self.current().filter(|track| !track.is(Stepping::Batch)).max_by_key(|track| (track.phase.stepping, track.step))?;
+        let track = self
+            .current()
+            .filter(|track| !track.is(Stepping::Batch))
+            .max_by_key(|track| (track.phase.stepping, track.step))?;
         Some((track.step, track.level()))
     }
 }

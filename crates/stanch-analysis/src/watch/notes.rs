@@ -14,16 +14,26 @@ const NOTABLE: u64 = 16 * MIB;
 /// Why RSS rose although nothing leaked.
 pub fn on_rss(track: &Track) -> Option<String> {
     let points = track.series.get(kind::RSS)?;
-    let risen = Some(points.iter().map(|point| point.1).max()? - points.first()?.1).filter(|&risen| risen >= NOTABLE)?;
+    let risen = Some(points.iter().map(|point| point.1).max()? - points.first()?.1)
+        .filter(|&risen| risen >= NOTABLE)?;
     let host = || track.live_series().filter(|(kind, _)| !kind::is_device(kind)).map(|(_, points)| points);
-    let kept_by = |step| host().map(|points| trend::floor(points, step).saturating_sub(points[0].1)).sum::<u64>();
+    let kept_by =
+        |step| host().map(|points| trend::floor(points, step).saturating_sub(points[0].1)).sum::<u64>();
     let kept = kept_by(track.window(0)?[2]);
-    let peak: u64 = host().filter_map(|points| Some(points.iter().map(|point| point.1).max()? - points[0].1)).sum();
+    let peak: u64 =
+        host().filter_map(|points| Some(points.iter().map(|point| point.1).max()? - points[0].1)).sum();
     let why = if kept >= risen / 2 {
         let full = track.marks.iter().find(|mark| kept_by(mark.0) >= kept - kept / 16)?.0;
-        format!("{} of that was taken in the first {} and then stayed level, as warm-up and bounded caches do", bytes(kept), counted(full, "step"))
+        format!(
+            "{} of that was taken in the first {} and then stayed level, as warm-up and bounded caches do",
+            bytes(kept),
+            counted(full, "step")
+        )
     } else if peak >= risen / 2 {
-        format!("Live memory peaked {} above its start and was freed again, and the allocator keeps such pages for reuse", bytes(peak))
+        format!(
+            "Live memory peaked {} above its start and was freed again, and the allocator keeps such pages for reuse",
+            bytes(peak)
+        )
     } else {
         format!(
             "Live memory rose by only {}. The rest is free memory that the allocator keeps (fragmentation), or files and libraries that were read in",
@@ -36,11 +46,19 @@ pub fn on_rss(track: &Track) -> Option<String> {
 /// A user does not know which check to ask for, so a clean run must not hide the others.
 pub fn on_other_checks(track: &Track, checks: &[Check]) -> Vec<String> {
     let mut notes = Vec::new();
-    let survivors = track.suspects(|question| question == Question::Release).into_iter().flat_map(|(_, suspects)| suspects);
-    let survivors: Vec<_> = survivors.filter(|suspect| !suspect.in_own_variable && suspect.finding.held_by != HeldBy::Unknown).collect();
+    let survivors = track
+        .suspects(|question| question == Question::Release)
+        .into_iter()
+        .flat_map(|(_, suspects)| suspects);
+    let survivors: Vec<_> = survivors
+        .filter(|suspect| !suspect.in_own_variable && suspect.finding.held_by != HeldBy::Unknown)
+        .collect();
     if let Some(first) = survivors.first().filter(|_| !checks.contains(&Check::Release)) {
         let size = bytes(survivors.iter().map(|suspect| suspect.finding.bytes).sum());
-        notes.push(format!("{size} from the first call outlives it ({}). See what holds it with --check release.", first.finding.cause));
+        notes.push(format!(
+            "{size} from the first call outlives it ({}). See what holds it with --check release.",
+            first.finding.cause
+        ));
     }
     if track.collected > 0 && !checks.contains(&Check::Cycles) {
         notes.push(format!(

@@ -50,7 +50,13 @@ pub struct Situation<'a> {
 
 fn checkpoint_after(step: u64) -> u64 {
     let power = 1 << step.max(1).ilog2();
-    if step == 0 { 1 } else if step < power + power / 2 { power + power / 2 } else { 2 * power }
+    if step == 0 {
+        1
+    } else if step < power + power / 2 {
+        power + power / 2
+    } else {
+        2 * power
+    }
 }
 
 fn steps_with_stacks(step: u64) -> u64 {
@@ -83,7 +89,8 @@ impl Track {
         if self.schedule.prepared.is_none() {
             self.plan(situation, levels.collection_seconds);
         }
-        let wait = situation.is_driven || levels.last || self.schedule.order.stop || self.is_in_danger(situation);
+        let wait =
+            situation.is_driven || levels.last || self.schedule.order.stop || self.is_in_danger(situation);
         Order { ask, wait, ..self.schedule.order.clone() }
     }
 
@@ -96,9 +103,11 @@ impl Track {
     fn plan(&mut self, situation: &Situation, collection_seconds: f64) {
         let step = self.step;
         let closing = situation.last_step.map(|last| last - steps_with_stacks(last).min(last - 1));
-        let must_end = situation.is_time_up || (self.is(Stepping::Driven) && self.is_in_danger(situation) && self.marks.len() >= 3);
+        let must_end = situation.is_time_up
+            || (self.is(Stepping::Driven) && self.is_in_danger(situation) && self.marks.len() >= 3);
         let is_cut_short = must_end && !self.schedule.has_closed;
-        let stop = (must_end && self.schedule.has_closed) || situation.last_step.is_some_and(|last| step >= last);
+        let stop =
+            (must_end && self.schedule.has_closed) || situation.last_step.is_some_and(|last| step >= last);
         let next = match (closing, situation.last_step) {
             _ if is_cut_short => step + 1,
             (Some(closing), _) if step < closing => checkpoint_after(step).min(closing),
@@ -114,7 +123,8 @@ impl Track {
             || situation.last_step.is_some_and(|last| last < 32)
             || is_cut_short;
         let lacks_stack = |suspects: &[crate::explain::Suspect]| {
-            let steady = suspects.iter().find(|suspect| suspect.stretches.iter().all(|&bytes| bytes >= MATERIAL / 16));
+            let steady =
+                suspects.iter().find(|suspect| suspect.stretches.iter().all(|&bytes| bytes >= MATERIAL / 16));
             steady.is_some_and(|suspect| suspect.finding.allocated_at.is_empty())
         };
         let latest = self.suspects(|question| matches!(question, Question::Growth(_))).pop();
@@ -143,12 +153,16 @@ impl Track {
     /// Long enough for any cache of an ordinary size to have filled.
     fn has_enough_evidence(&self) -> bool {
         let (step, seconds) = (self.step, self.recent_seconds());
-        [(1 << 17, 0.0), (4096, 0.5), (256, 3.0), (64, 20.0), (16, 90.0)].iter().any(|&(steps, time)| step >= steps && seconds >= time)
+        [(1 << 17, 0.0), (4096, 0.5), (256, 3.0), (64, 20.0), (16, 90.0)]
+            .iter()
+            .any(|&(steps, time)| step >= steps && seconds >= time)
             || (step >= 256 && self.grown_on_host() + self.grown_on_devices() >= 1000 * MIB)
     }
 
     fn has_been_flat_long_enough(&self) -> bool {
-        [(1024, 0.0), (32, 0.25), (8, 20.0)].iter().any(|&(steps, time)| self.step >= steps && self.recent_seconds() >= time)
+        [(1024, 0.0), (32, 0.25), (8, 20.0)]
+            .iter()
+            .any(|&(steps, time)| self.step >= steps && self.recent_seconds() >= time)
     }
 
     /// Acts on a new mark. Returns a question that needs no stacks.
@@ -161,21 +175,39 @@ impl Track {
         let is_flat = movement.rate() == 0.0 && !movement.jumped && !is_copying;
         self.schedule.overdue += u32::from(self.has_enough_evidence());
         // What does not rise steadily is given four times as long to show its period.
-        let is_ripe = self.schedule.is_closing || self.schedule.overdue > if movement.rising > 0.0 && movement.rising >= movement.unsettled { 0 } else { 4 };
+        let is_ripe = self.schedule.is_closing
+            || self.schedule.overdue
+                > if movement.rising > 0.0 && movement.rising >= movement.unsettled { 0 } else { 4 };
         let wants_capture = match situation.is_driven {
-            true if !self.is(Stepping::Driven) && situation.last_step.is_none() && situation.settings.steps.is_some() => self.is_worth_a_capture(movement, situation),
+            true if !self.is(Stepping::Driven)
+                && situation.last_step.is_none()
+                && situation.settings.steps.is_some() =>
+            {
+                self.is_worth_a_capture(movement, situation)
+            }
             true => is_ripe && movement.rate() > 0.0 && !self.schedule.is_decided,
-            false => (self.schedule.is_closing && !self.schedule.has_closed && movement.rate() > 0.0) || self.is_worth_a_capture(movement, situation),
+            false => {
+                (self.schedule.is_closing && !self.schedule.has_closed && movement.rate() > 0.0)
+                    || self.is_worth_a_capture(movement, situation)
+            }
         };
-        self.schedule.is_decided |= !wants_capture && (is_ripe || (is_flat && self.has_been_flat_long_enough()));
+        self.schedule.is_decided |=
+            !wants_capture && (is_ripe || (is_flat && self.has_been_flat_long_enough()));
         if wants_capture {
             self.schedule.prepared = Some(Question::Growth(window));
-            let next = self.step + if situation.is_time_up || self.is_in_danger(situation) { 1 } else { steps_with_stacks(self.step) };
+            let next = self.step
+                + if situation.is_time_up || self.is_in_danger(situation) {
+                    1
+                } else {
+                    steps_with_stacks(self.step)
+                };
             let next = situation.last_step.map_or(next, |last| next.min(last).max(self.step + 1));
-            self.schedule.order = Order { next, settle: true, stacks: Some(0), stop: false, ..self.schedule.order.clone() };
+            self.schedule.order =
+                Order { next, settle: true, stacks: Some(0), stop: false, ..self.schedule.order.clone() };
         }
         let copied = self.copied();
-        let asks_about_copies = copied >= MUCH_COPIED.max(4 * self.schedule.copied_at_capture) && situation.pending < 2;
+        let asks_about_copies =
+            copied >= MUCH_COPIED.max(4 * self.schedule.copied_at_capture) && situation.pending < 2;
         asks_about_copies.then(|| {
             self.schedule.copied_at_capture = copied;
             Question::Copied
@@ -187,30 +219,41 @@ impl Track {
         let (step, since) = (self.step, self.schedule.captured_at);
         let grown = movement.rate() * step as f64;
         let is_minor = self.is(Stepping::Batch) || self.is(Stepping::Time);
-        let is_due = if movement.rising > situation.settings.tolerance as f64 || (movement.unsettled > 0.0 && grown >= MATERIAL as f64) {
+        let is_due = if movement.rising > situation.settings.tolerance as f64
+            || (movement.unsettled > 0.0 && grown >= MATERIAL as f64)
+        {
             (step >= 16 || movement.rate() >= MIB as f64) && (self.schedule.pending == 0 || step >= 2 * since)
         } else {
             movement.rising > 0.0 && step >= 64.max(3 * since)
         };
-        is_due && situation.pending < MOST_CAPTURES_AT_ONCE && (!is_minor || (grown >= (4 * MATERIAL) as f64 && step >= 32))
+        is_due
+            && situation.pending < MOST_CAPTURES_AT_ONCE
+            && (!is_minor || (grown >= (4 * MATERIAL) as f64 && step >= 32))
     }
 
     /// The workload is ending unasked. What it held may be gone already, so this is a last resort.
     fn last_question(&mut self, situation: &Situation) -> Option<Question> {
         let window = self.window(0).filter(|_| situation.settings.checks.contains(&Check::Growth))?;
-        let is_unexplained = self.schedule.pending == 0 && self.suspects(|question| matches!(question, Question::Growth(_))).is_empty();
+        let is_unexplained = self.schedule.pending == 0
+            && self.suspects(|question| matches!(question, Question::Growth(_))).is_empty();
         let rising = self.movement(window).rising;
-        (is_unexplained && rising > situation.settings.tolerance as f64 && !self.is(Stepping::Time)).then_some(Question::Growth(window))
+        (is_unexplained && rising > situation.settings.tolerance as f64 && !self.is(Stepping::Time))
+            .then_some(Question::Growth(window))
     }
 
     /// A driven run ends with its first capture, unless only a second can show what grows.
     pub fn note_answer(&mut self, question: Question, situation: &Situation) {
-        let captures = self.answers.iter().filter(|answer| matches!(answer.question, Question::Growth(_))).count();
+        let captures =
+            self.answers.iter().filter(|answer| matches!(answer.question, Question::Growth(_))).count();
         self.schedule.is_decided |= match question {
             Question::Growth(_) if self.schedule.overdue > 0 || self.schedule.is_closing => {
-                captures > 1 || growth::assess(self, situation.settings, situation.host_room, false).is_explained
+                captures > 1
+                    || growth::assess(self, situation.settings, situation.host_room, false).is_explained
             }
-            Question::Copied => !self.suspects(|question| question == Question::Copied).iter().all(|(_, found)| found.is_empty()),
+            Question::Copied => !self
+                .suspects(|question| question == Question::Copied)
+                .iter()
+                .all(|(_, found)| found.is_empty()),
             _ => false,
         };
     }

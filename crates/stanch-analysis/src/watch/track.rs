@@ -53,10 +53,16 @@ impl Track {
             for (kind, &level) in &point.levels {
                 let series = self.series.entry(kind.clone()).or_default();
                 let span = stanch_heap::levels::steps_in_point(point.step);
-                let is_mark = |step| self.marks.iter().any(|mark| mark.0 == step) || (levels.settled && step == levels.step);
+                let is_mark = |step| {
+                    self.marks.iter().any(|mark| mark.0 == step) || (levels.settled && step == levels.step)
+                };
                 match series.last_mut() {
                     // Reports come by the clock, so without this a long run would pile them up.
-                    Some(last) if last.0 == point.step || (point.step - last.0 < span && !is_mark(point.step)) => last.1 = last.1.min(level),
+                    Some(last)
+                        if last.0 == point.step || (point.step - last.0 < span && !is_mark(point.step)) =>
+                    {
+                        last.1 = last.1.min(level)
+                    }
                     _ => series.push((point.step, level)),
                 }
             }
@@ -78,7 +84,10 @@ impl Track {
     }
 
     pub fn live_series(&self) -> impl Iterator<Item = (&str, &[(u64, u64)])> {
-        self.series.iter().filter(|(kind, _)| kind::is_live(kind)).map(|(kind, points)| (kind.as_str(), points.as_slice()))
+        self.series
+            .iter()
+            .filter(|(kind, _)| kind::is_live(kind))
+            .map(|(kind, points)| (kind.as_str(), points.as_slice()))
     }
 
     /// The four latest marks, apart from the last `skipped`.
@@ -126,7 +135,8 @@ impl Track {
     /// The captures that gave an answer to such a question, oldest first.
     pub fn suspects(&self, is_wanted: impl Fn(Question) -> bool) -> Vec<(&Answer, &[Suspect])> {
         let answers = self.answers.iter().filter(|answer| is_wanted(answer.question));
-        let mut found: Vec<_> = answers.filter_map(|answer| Some((answer, answer.outcome.as_deref().ok()?))).collect();
+        let mut found: Vec<_> =
+            answers.filter_map(|answer| Some((answer, answer.outcome.as_deref().ok()?))).collect();
         found.sort_by_key(|(answer, _)| answer.step);
         found
     }

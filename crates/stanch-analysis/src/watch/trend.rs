@@ -77,7 +77,9 @@ mod tests {
         for _ in 0..300 {
             let (rate, period, tooth) = (random.u64(64..1 << 20), random.u64(1..30), random.u64(0..1 << 20));
             let warm_up = random.u64(0..1 << 22);
-            let found = judge(|step| step * rate + step % period * tooth + step.min(100) * warm_up + random.u64(0..rate));
+            let found = judge(|step| {
+                step * rate + step % period * tooth + step.min(100) * warm_up + random.u64(0..rate)
+            });
             let Trend::Rising(measured) = found else { panic!("{found:?} for {rate} B a step") };
             assert!((0.75..1.25).contains(&(measured / rate as f64)), "{measured} for {rate}");
         }
@@ -88,7 +90,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..300 {
             let (period, tooth, full) = (random.u64(2..500), random.u64(1..1 << 20), random.u64(1..384));
-            assert_eq!(judge(|step| step % period * tooth + step.min(full) * 1000), Trend::Flat, "period {period}");
+            assert_eq!(
+                judge(|step| step % period * tooth + step.min(full) * 1000),
+                Trend::Flat,
+                "period {period}"
+            );
         }
     }
 

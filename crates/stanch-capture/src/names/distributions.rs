@@ -11,7 +11,9 @@ pub struct Distributions(RefCell<FxHashMap<String, Option<String>>>);
 impl Distributions {
     /// Such as "torch 2.9.1".
     pub fn of(&self, file: &str) -> Option<String> {
-        let (start, marker) = ["/site-packages/", "/dist-packages/"].into_iter().find_map(|marker| Some((file.rfind(marker)?, marker)))?;
+        let (start, marker) = ["/site-packages/", "/dist-packages/"]
+            .into_iter()
+            .find_map(|marker| Some((file.rfind(marker)?, marker)))?;
         let (site, relative) = file.split_at(start + marker.len());
         // Namespace packages share their first folder.
         let folder = relative.rsplit_once('/').map_or(relative, |(folder, _)| folder);
@@ -20,8 +22,10 @@ impl Distributions {
 }
 
 fn search(site: &str, relative: &str) -> Option<String> {
-    let names = std::fs::read_dir(site).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let mut installed: Vec<_> = names.filter_map(|name| Some(name.strip_suffix(".dist-info")?.to_owned())).collect();
+    let names =
+        std::fs::read_dir(site).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let mut installed: Vec<_> =
+        names.filter_map(|name| Some(name.strip_suffix(".dist-info")?.to_owned())).collect();
     let top = relative.split(['/', '.']).next()?;
     installed.sort_by_key(|name| !name.starts_with(top));
     // A library that was found through an rpath has `..` in its name.

@@ -44,28 +44,42 @@ impl Namer<'_> {
         let special = match shape {
             Shape::Dict if heap.modules.contains_key(&path[0]) => variable(object, value).and_then(item),
             Shape::Dict | Shape::OrderedDict => entry(object, value).and_then(item),
-            Shape::List | Shape::Tuple => python::items(object).position(|item| item == value).and_then(|index| item(Label::Item(index.to_string()))),
+            Shape::List | Shape::Tuple => python::items(object)
+                .position(|item| item == value)
+                .and_then(|index| item(Label::Item(index.to_string()))),
             Shape::Frame => self.local(Frame::of_frame_object(object), path),
             Shape::Generator => self.frame_of_generator(path[0]).and_then(|frame| self.local(frame, path)),
             Shape::Function => self.function_field(object, path),
             Shape::Array if Array(object).base() == value => attribute("base"),
-            Shape::LruCache if word(object + LRU_TABLE) == value && next.is_some() => Some(Hop { label: Some(Label::AsKey), edges: 2 }),
+            Shape::LruCache if word(object + LRU_TABLE) == value && next.is_some() => {
+                Some(Hop { label: Some(Label::AsKey), edges: 2 })
+            }
             _ if python::is(object, flag::EXCEPTION) => exception_field(object, value),
-            _ if types::name(python::type_of(object)) == "traceback" && word(object + 2 * WORD) == value => attribute("tb_next"),
+            _ if types::name(python::type_of(object)) == "traceback" && word(object + 2 * WORD) == value => {
+                attribute("tb_next")
+            }
             _ if python::type_of(object) == value => attribute("__class__"),
             _ => None,
         };
         special
             .or_else(|| attribute(types::member_holding(object, value)?))
             .or_else(|| item(variable(python::make_instance_dict(object)?, value)?))
-            .or_else(|| item(matches!(shape, Shape::Set | Shape::Deque | Shape::LruCache).then(|| Label::Item("*".into()))?))
+            .or_else(|| {
+                item(
+                    matches!(shape, Shape::Set | Shape::Deque | Shape::LruCache)
+                        .then(|| Label::Item("*".into()))?,
+                )
+            })
     }
 
     fn local(&self, frame: Frame, path: &[NodeId]) -> Option<Hop> {
         let value = self.heap.object(path[1])?;
         let index = frame.variables().position(|slot| slot.value == value)?;
         let is_cell = self.heap.shape(path[1]) == Some(Shape::Cell) && path.len() > 2;
-        Some(Hop { label: Some(Label::Local(python::text(*frame.names().get(index)?)?)), edges: 1 + usize::from(is_cell) })
+        Some(Hop {
+            label: Some(Label::Local(python::text(*frame.names().get(index)?)?)),
+            edges: 1 + usize::from(is_cell),
+        })
     }
 
     fn function_field(&self, function: Object, path: &[NodeId]) -> Option<Hop> {
@@ -74,11 +88,15 @@ impl Namer<'_> {
             return attribute("__code__");
         }
         if types::member_holding(function, value).as_deref() != Some("__closure__") {
-            return (self.heap.shape(path[1]) == Some(Shape::Tuple)).then(|| attribute("__defaults__")).flatten();
+            return (self.heap.shape(path[1]) == Some(Shape::Tuple))
+                .then(|| attribute("__defaults__"))
+                .flatten();
         }
         let cell = self.heap.object(*path.get(2)?)?;
         let index = python::items(value).position(|item| item == cell)?;
-        let name = python::builtin_attribute(code, c"co_freevars", |names| python::text(python::items(names).nth(index)?))?;
+        let name = python::builtin_attribute(code, c"co_freevars", |names| {
+            python::text(python::items(names).nth(index)?)
+        })?;
         Some(Hop { label: Some(Label::Closure(name)), edges: 3.min(path.len() - 1) })
     }
 
@@ -86,17 +104,26 @@ impl Namer<'_> {
         let meta = self.heap.cxx_class(path[0]).filter(|class| class.family == Family::AutogradMeta)?;
         self.heap.family(path[1]).filter(|&family| family == Family::TensorImpl)?;
         // The gradient comes before the fields that a view adds, and after a string.
-        let (field, _) = words(self.heap.blocks.range(path[0])).find(|&(_, value)| value == self.heap.blocks.start(path[1]))?;
-        attribute(if meta.is_view() && field - self.heap.blocks.start(path[0]) > 6 * WORD { "_base" } else { "grad" })
+        let (field, _) = words(self.heap.blocks.range(path[0]))
+            .find(|&(_, value)| value == self.heap.blocks.start(path[1]))?;
+        attribute(if meta.is_view() && field - self.heap.blocks.start(path[0]) > 6 * WORD {
+            "_base"
+        } else {
+            "grad"
+        })
     }
 
     fn static_variable(&self, library: &Library, target: NodeId) -> Option<Hop> {
         if library.purpose == Purpose::Interpreter {
             let list = self.heap.object(target).filter(|_| self.heap.shape(target) == Some(Shape::List))?;
-            return attribute(format!("register_at_fork({})", python::fork_hook_list(list)?.to_string_lossy()));
+            return attribute(format!(
+                "register_at_fork({})",
+                python::fork_hook_list(list)?.to_string_lossy()
+            ));
         }
         let block = self.heap.blocks.range(target);
-        let (field, _) = library.data.iter().cloned().flat_map(words).find(|(_, value)| block.contains(value))?;
+        let (field, _) =
+            library.data.iter().cloned().flat_map(words).find(|(_, value)| block.contains(value))?;
         attribute(self.symbols.containing(library, field)?)
     }
 }
@@ -122,6 +149,11 @@ fn entry(dict: Object, value: Object) -> Option<Label> {
 
 fn exception_field(exception: Object, value: Object) -> Option<Hop> {
     let traceback = layout().exception_traceback;
-    let fields = [(3 * WORD, "args"), (traceback, "__traceback__"), (traceback + 2 * WORD, "__cause__"), (traceback + WORD, "__context__")];
+    let fields = [
+        (3 * WORD, "args"),
+        (traceback, "__traceback__"),
+        (traceback + 2 * WORD, "__cause__"),
+        (traceback + WORD, "__context__"),
+    ];
     attribute(fields.into_iter().find(|(offset, _)| word(exception + offset) == value)?.1)
 }

@@ -63,7 +63,9 @@ impl Names for Namer<'_> {
         let object = self.heap.object(node)?;
         let (container, limit) = match self.heap.shape(node)? {
             Shape::Deque => (object, word(object + DEQUE_LIMIT)),
-            Shape::LruCache if python::is(word(object + LRU_TABLE), flag::DICT) => (word(object + LRU_TABLE), word(object + LRU_LIMIT)),
+            Shape::LruCache if python::is(word(object + LRU_TABLE), flag::DICT) => {
+                (word(object + LRU_TABLE), word(object + LRU_LIMIT))
+            }
             _ => return None,
         };
         Some(Bound { length: python::length(container) as u64, limit: u64::try_from(limit as isize).ok()? })

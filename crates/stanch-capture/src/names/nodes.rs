@@ -55,7 +55,8 @@ impl Namer<'_> {
         // A script is known by its file, whatever it is called while it runs.
         let stem = file.as_deref().and_then(|file| file.rsplit('/').next()?.strip_suffix(".py"));
         let is_main = matches!(name, "__main__" | "__mp_main__");
-        let mut named = self.defined_in(format!("module {}", stem.filter(|_| is_main).unwrap_or(name)), file.clone());
+        let mut named =
+            self.defined_in(format!("module {}", stem.filter(|_| is_main).unwrap_or(name)), file.clone());
         if named.role == Role::Generic {
             named.role = if is_main { Role::Own } else { Role::Library };
         }
@@ -68,7 +69,9 @@ impl Namer<'_> {
             Place::ThreadLocals(_) => fileless("thread-local storage", Role::Library),
             Place::Stacks(_) => fileless("a native stack", Role::Library),
             Place::Statics(index) => match &self.heap.libraries.0[*index] {
-                library if library.purpose == Purpose::Interpreter => fileless("the interpreter", Role::Library),
+                library if library.purpose == Purpose::Interpreter => {
+                    fileless("the interpreter", Role::Library)
+                }
                 library => NodeName {
                     text: format!("static data of {}", library.file_name()),
                     role: Role::Library,
@@ -80,7 +83,8 @@ impl Namer<'_> {
 
     fn frame(&self, node: NodeId, frame: Frame) -> NodeName {
         let mut name = self.code("frame of", frame.code());
-        let thread = self.heap.threads.get(&node).and_then(|thread| self.heap.context.thread_names.get(thread));
+        let thread =
+            self.heap.threads.get(&node).and_then(|thread| self.heap.context.thread_names.get(thread));
         if let Some(thread) = thread {
             name.text += &format!(" (thread {thread})");
         }
@@ -105,7 +109,9 @@ impl Namer<'_> {
     /// The frame inside a generator, wherever this version puts it.
     pub(super) fn frame_of_generator(&self, node: NodeId) -> Option<Frame> {
         let (object, end) = (self.heap.object(node)?, self.heap.blocks.range(node).end);
-        let has_shape = |object, shape| self.heap.node_of(object).is_some_and(|node| self.heap.shape(node) == Some(shape));
+        let has_shape = |object, shape| {
+            self.heap.node_of(object).is_some_and(|node| self.heap.shape(node) == Some(shape))
+        };
         layout().frame_owner?;
         let mut frames = (object + 2 * WORD..end - layout().frame_locals).step_by(WORD).take(16).map(Frame);
         frames.find(|frame| has_shape(frame.code(), Shape::Code) && has_shape(frame.globals(), Shape::Dict))
@@ -126,7 +132,9 @@ impl Namer<'_> {
             Shape::Method => self.function("method", word(object + 2 * WORD)),
             Shape::Code => Some(self.code("code of", object)),
             Shape::Frame => Some(self.frame(node, Frame::of_frame_object(object))),
-            Shape::Generator => Some(self.code(&types::name(python::type_of(object)), self.frame_of_generator(node)?.code())),
+            Shape::Generator => {
+                Some(self.code(&types::name(python::type_of(object)), self.frame_of_generator(node)?.code()))
+            }
             Shape::Type => {
                 let name = self.class(object);
                 Some(NodeName { text: format!("class {}", name.text), ..name })
@@ -135,14 +143,18 @@ impl Namer<'_> {
             Shape::LruCache => {
                 let function = word(object + LRU_FUNCTION);
                 let first = |names| python::text(python::items(names).next()?);
-                let is_method = python::builtin_attribute(self.code_of_function(function)?, c"co_varnames", first).as_deref() == Some("self");
+                let is_method =
+                    python::builtin_attribute(self.code_of_function(function)?, c"co_varnames", first)
+                        .as_deref()
+                        == Some("self");
                 self.function(if is_method { "lru_cache of method" } else { "lru_cache of" }, function)
             }
             Shape::AutogradContext => with(" (autograd ctx)"),
             Shape::TorchHandle => with(if self.tensors().is_small_view(self.heap, node) { VIEW } else { "" }),
             Shape::Array => {
                 let (array, base) = (Array(object), Array(Array(object).base()));
-                let has_array_base = self.heap.node_of(base.0).is_some_and(|node| self.heap.shape(node) == Some(Shape::Array));
+                let has_array_base =
+                    self.heap.node_of(base.0).is_some_and(|node| self.heap.shape(node) == Some(Shape::Array));
                 let is_small_view = has_array_base && array.item_count() < base.item_count() / 2;
                 with(&format!(" {}{}", array.describe(), if is_small_view { VIEW } else { "" }))
             }
@@ -156,7 +168,8 @@ impl Namer<'_> {
         let declared = python::lookup(word(class + offset::TYPE_DICT), "__module__").and_then(python::text);
         let module = declared.as_deref().unwrap_or(prefix);
         let file = |module| python::global(module, "__file__").and_then(python::text);
-        let mut named = self.defined_in(name.to_owned(), file(module).or_else(|| file(module.split('.').next()?)));
+        let mut named =
+            self.defined_in(name.to_owned(), file(module).or_else(|| file(module.split('.').next()?)));
         if named.file.is_none() && module == "__main__" {
             named.role = Role::Own;
         }
@@ -167,12 +180,17 @@ impl Namer<'_> {
         let name = || match (self.heap.type_info(node), self.heap.cxx_class(node)) {
             (Some(info), _) => match self.class(info.address) {
                 // Whose tensor it is matters; that torch defines the class does not.
-                name if matches!(info.shape, Shape::TorchHandle | Shape::Array) && name.role == Role::Library => fileless(name.text, Role::Generic),
+                name if matches!(info.shape, Shape::TorchHandle | Shape::Array)
+                    && name.role == Role::Library =>
+                {
+                    fileless(name.text, Role::Generic)
+                }
                 name => name,
             },
             (_, Some(class)) => {
                 let text = class.name();
-                let is_internal = text.starts_with("std::") || !matches!(class.family, Family::Other | Family::AccumulateGrad | Family::PyNode);
+                let is_internal = text.starts_with("std::")
+                    || !matches!(class.family, Family::Other | Family::AccumulateGrad | Family::PyNode);
                 let file = self.heap.libraries.containing(class.vtable).map(|library| library.path.clone());
                 NodeName { text, role: if is_internal { Role::Plumbing } else { Role::Library }, file }
             }

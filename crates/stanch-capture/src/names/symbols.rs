@@ -21,7 +21,8 @@ impl Symbols {
     /// In a stripped library the nearest symbol is often another function, so only its own size counts.
     pub fn containing(&self, library: &Library, address: usize) -> Option<String> {
         let mut tables = self.0.borrow_mut();
-        let table = tables.entry(library.range.start).or_insert_with(|| read(&library.path).unwrap_or_default());
+        let table =
+            tables.entry(library.range.start).or_insert_with(|| read(&library.path).unwrap_or_default());
         let address = (address - library.bias) as u64;
         let (range, name) = table[..table.partition_point(|(range, _)| range.start <= address)].last()?;
         range.contains(&address).then(|| symbol_name(&String::from_utf8_lossy(name)))
@@ -35,7 +36,9 @@ fn read(path: &str) -> Option<Table> {
     let symbols = file.symbols().chain(file.dynamic_symbols());
     let mut table: Table = symbols
         .filter(|symbol| symbol.size() > 0 && matches!(symbol.kind(), SymbolKind::Text | SymbolKind::Data))
-        .filter_map(|symbol| Some((symbol.address()..symbol.address() + symbol.size(), symbol.name_bytes().ok()?)))
+        .filter_map(|symbol| {
+            Some((symbol.address()..symbol.address() + symbol.size(), symbol.name_bytes().ok()?))
+        })
         .collect();
     table.sort_unstable_by_key(|(range, _)| range.start);
     Some(table)

@@ -14,7 +14,14 @@ pub struct Tensors {
 }
 
 fn data_of(heap: &Heap, tensor: NodeId) -> Option<NodeId> {
-    let held = |node| heap.graph.edges.of(node).iter().filter(|edge| edge.strength() == Strength::Scanned).map(|edge| edge.node());
+    let held = |node| {
+        heap.graph
+            .edges
+            .of(node)
+            .iter()
+            .filter(|edge| edge.strength() == Strength::Scanned)
+            .map(|edge| edge.node())
+    };
     let storage = held(tensor).find(|&node| heap.family(node) == Some(Family::StorageImpl))?;
     held(storage).find(|&node| heap.graph.has(node, Mark::Payload))
 }
@@ -37,7 +44,8 @@ impl Tensors {
 
     pub fn describe(&self, heap: &Heap, data: NodeId) -> String {
         let size = heap.blocks.range(data).len();
-        let users = self.users.get(&data).into_iter().flatten().filter_map(|&tensor| self.geometry(heap, tensor));
+        let users =
+            self.users.get(&data).into_iter().flatten().filter_map(|&tensor| self.geometry(heap, tensor));
         // Allocators round up, by as much as a page.
         let covers = |user: &Geometry| user.bytes() <= size && size - user.bytes() < (size / 2).max(512);
         match users.max_by_key(|user| (covers(user), user.bytes())) {

@@ -41,7 +41,9 @@ impl CxxClass {
             name if is_counted && !name.contains("_Sp_counted_ptr_inplace") => Family::Counter,
             name if name.ends_with("TensorImplE") => Family::TensorImpl,
             name if name.ends_with("StorageImplE") => Family::StorageImpl,
-            "N5torch8autograd12AutogradMetaE" | "N5torch8autograd22DifferentiableViewMetaE" => Family::AutogradMeta,
+            "N5torch8autograd12AutogradMetaE" | "N5torch8autograd22DifferentiableViewMetaE" => {
+                Family::AutogradMeta
+            }
             name if name.contains("N5torch8autograd14AccumulateGradE") => Family::AccumulateGrad,
             name if name.contains("N5torch8autograd6PyNodeE") => Family::PyNode,
             _ => Family::Other,
@@ -79,7 +81,8 @@ fn demangle(symbol: &str) -> String {
 /// The name of a function or variable of C, C++ or Rust.
 pub fn symbol_name(symbol: &str) -> String {
     // The compiler's copies of a function end in `.isra.0`, `.cold` and the like.
-    let symbol = symbol.split_once('.').filter(|(name, _)| !name.contains('$')).map_or(symbol, |(name, _)| name);
+    let symbol =
+        symbol.split_once('.').filter(|(name, _)| !name.contains('$')).map_or(symbol, |(name, _)| name);
     match rustc_demangle::try_demangle(symbol) {
         Ok(name) if symbol.contains("17h") || symbol.starts_with("_R") => format!("{name:#}"),
         _ if symbol.starts_with("_Z") => without_arguments(&demangle(symbol)),

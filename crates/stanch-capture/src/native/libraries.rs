@@ -40,7 +40,12 @@ impl Libraries {
             // SAFETY: the loader passes a valid description, and `all` is the vector made below.
             let (bias, headers, name, all) = unsafe {
                 let headers = std::slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
-                ((*info).dlpi_addr as usize, headers, CStr::from_ptr((*info).dlpi_name), &mut *all.cast::<Vec<Library>>())
+                (
+                    (*info).dlpi_addr as usize,
+                    headers,
+                    CStr::from_ptr((*info).dlpi_name),
+                    &mut *all.cast::<Vec<Library>>(),
+                )
             };
             all.push(describe(bias, headers, name));
             0
@@ -59,19 +64,29 @@ impl Libraries {
 }
 
 fn describe(bias: usize, headers: &[libc::Elf64_Phdr], name: &CStr) -> Library {
-    let span = |header: &libc::Elf64_Phdr| bias + header.p_vaddr as usize..bias + (header.p_vaddr + header.p_memsz) as usize;
+    let span = |header: &libc::Elf64_Phdr| {
+        bias + header.p_vaddr as usize..bias + (header.p_vaddr + header.p_memsz) as usize
+    };
     let of_type = |kind| headers.iter().filter(move |header| header.p_type == kind);
-    let range = of_type(libc::PT_LOAD).map(span).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
+    let range = of_type(libc::PT_LOAD)
+        .map(span)
+        .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+        .unwrap_or_default();
     // What is read-only after relocation holds no pointer to the heap, and in torch it is most of the data.
     let constant = of_type(libc::PT_GNU_RELRO).map(span).next().unwrap_or_default();
     let writable = of_type(libc::PT_LOAD).filter(|header| header.p_flags & libc::PF_W != 0).map(span);
-    let data = writable.map(|data| if constant.contains(&data.start) { constant.end..data.end } else { data });
+    let data =
+        writable.map(|data| if constant.contains(&data.start) { constant.end..data.end } else { data });
     let path = match name.to_string_lossy() {
         name if name.is_empty() => std::env::current_exe().unwrap_or_default().to_string_lossy().into_owned(),
         name => name.into_owned(),
     };
-    let ours = [describe as *const () as usize, ledger::get().map_or(0, |ledger| std::ptr::from_ref(ledger) as usize)];
-    let runtimes = ["/libc.so", "/ld-linux", "/libstdc++", "/libc++", "/libgcc_s", "/libjemalloc", "/libtcmalloc"];
+    let ours = [
+        describe as *const () as usize,
+        ledger::get().map_or(0, |ledger| std::ptr::from_ref(ledger) as usize),
+    ];
+    let runtimes =
+        ["/libc.so", "/ld-linux", "/libstdc++", "/libc++", "/libgcc_s", "/libjemalloc", "/libtcmalloc"];
     let purpose = if ours.iter().any(|address| range.contains(address)) {
         Purpose::Stanch
     } else if range.contains(&running::evaluator()) || name.is_empty() {

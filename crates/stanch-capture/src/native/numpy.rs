@@ -5,9 +5,30 @@ use crate::python::Object;
 
 /// By type number.
 const DTYPES: [&str; 24] = [
-    "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "int64", "uint64", "float32",
-    "float64", "longdouble", "complex64", "complex128", "clongdouble", "object", "bytes", "str", "void", "datetime64",
-    "timedelta64", "float16",
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "int64",
+    "uint64",
+    "float32",
+    "float64",
+    "longdouble",
+    "complex64",
+    "complex128",
+    "clongdouble",
+    "object",
+    "bytes",
+    "str",
+    "void",
+    "datetime64",
+    "timedelta64",
+    "float16",
 ];
 
 #[derive(Clone, Copy)]
@@ -32,7 +53,9 @@ impl Array {
     }
 
     pub fn shape(self) -> Vec<usize> {
-        (0..half_word(self.0 + 24).min(64) as usize).map(|axis| word(word(self.0 + 32) + axis * WORD)).collect()
+        (0..half_word(self.0 + 24).min(64) as usize)
+            .map(|axis| word(word(self.0 + 32) + axis * WORD))
+            .collect()
     }
 
     pub fn item_count(self) -> usize {

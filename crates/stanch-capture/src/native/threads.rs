@@ -30,12 +30,16 @@ pub struct ThreadMemory {
 pub fn memory(stack_pointers: &[usize], own_stack: bool) -> ThreadMemory {
     let regions = pages::regions();
     let here = (&raw const regions) as usize;
-    let mut descriptors: Vec<_> = running::threads().map(|thread| word(thread + layout().thread_id)).collect();
+    let mut descriptors: Vec<_> =
+        running::threads().map(|thread| word(thread + layout().thread_id)).collect();
     let mut stacks = Vec::new();
-    for (index, region) in regions.iter().enumerate().filter(|(_, region)| region.is_writable && region.is_anonymous) {
+    for (index, region) in
+        regions.iter().enumerate().filter(|(_, region)| region.is_writable && region.is_anonymous)
+    {
         let Range { start, end } = region.range;
         let is_guarded = index > 0 && regions[index - 1].is_guard && regions[index - 1].range.end == start;
-        let points_at_itself = |&address: &usize| word(address) == address && word(address + 2 * WORD) == address;
+        let points_at_itself =
+            |&address: &usize| word(address) == address && word(address + 2 * WORD) == address;
         let descriptor = is_guarded.then(|| (end - PAGE..end).step_by(64).find(points_at_itself)).flatten();
         descriptors.extend(descriptor);
         let top = match stack_pointers.iter().find(|pointer| region.range.contains(pointer)) {
@@ -48,6 +52,7 @@ pub fn memory(stack_pointers: &[usize], own_stack: bool) -> ThreadMemory {
     descriptors.sort_unstable();
     descriptors.dedup();
     let around = |descriptor: usize| descriptor - STATIC_LOCALS..descriptor + DESCRIPTOR;
-    let locals = descriptors.into_iter().filter(|&descriptor| descriptor != 0 && word(descriptor) == descriptor);
+    let locals =
+        descriptors.into_iter().filter(|&descriptor| descriptor != 0 && word(descriptor) == descriptor);
     ThreadMemory { locals: locals.map(around).collect(), stacks }
 }

@@ -5,10 +5,24 @@ use crate::python::{self, Object};
 
 /// By `ScalarType`, with the bytes of an element.
 const DTYPES: [(usize, &str, usize); 18] = [
-    (0, "uint8", 1), (1, "int8", 1), (2, "int16", 2), (3, "int32", 4), (4, "int64", 8), (5, "float16", 2),
-    (6, "float32", 4), (7, "float64", 8), (8, "complex32", 4), (9, "complex64", 8), (10, "complex128", 16),
-    (11, "bool", 1), (15, "bfloat16", 2), (23, "float8_e5m2", 1), (24, "float8_e4m3fn", 1), (27, "uint16", 2),
-    (28, "uint32", 4), (29, "uint64", 8),
+    (0, "uint8", 1),
+    (1, "int8", 1),
+    (2, "int16", 2),
+    (3, "int32", 4),
+    (4, "int64", 8),
+    (5, "float16", 2),
+    (6, "float32", 4),
+    (7, "float64", 8),
+    (8, "complex32", 4),
+    (9, "complex64", 8),
+    (10, "complex128", 16),
+    (11, "bool", 1),
+    (15, "bfloat16", 2),
+    (23, "float8_e5m2", 1),
+    (24, "float8_e4m3fn", 1),
+    (27, "uint16", 2),
+    (28, "uint32", 4),
+    (29, "uint64", 8),
 ];
 const INLINE_DIMENSIONS: usize = 5;
 /// From a `TensorImpl`'s count of dimensions, past sizes, strides and offset, to its count of elements.
@@ -25,7 +39,8 @@ pub enum Ownership {
 
 impl Ownership {
     pub fn of_loaded_torch() -> Self {
-        let version = python::global("torch.version", "__version__").and_then(python::text).unwrap_or_default();
+        let version =
+            python::global("torch.version", "__version__").and_then(python::text).unwrap_or_default();
         let release: Vec<u32> = version.split('.').take(2).filter_map(|part| part.parse().ok()).collect();
         if release.as_slice() < [2, 10].as_slice() { Self::Tagged } else { Self::Shared }
     }
@@ -54,7 +69,9 @@ impl Geometry {
     pub fn read(tensor: usize, sizes: usize) -> Option<Self> {
         let (dimensions, inline) = (word(tensor + sizes), tensor + sizes + WORD);
         let first = if dimensions > INLINE_DIMENSIONS { word(inline) } else { inline };
-        let shape: Vec<_> = (0..Some(dimensions).filter(|&count| count <= 64)?).map(|axis| word(first.wrapping_add(axis * WORD))).collect();
+        let shape: Vec<_> = (0..Some(dimensions).filter(|&count| count <= 64)?)
+            .map(|axis| word(first.wrapping_add(axis * WORD)))
+            .collect();
         let elements = shape.iter().try_fold(1usize, |product, &size| product.checked_mul(size))?;
         let scalar_type = word(tensor + sizes + TO_ELEMENTS + WORD) & 0xffff;
         let &(_, dtype, element_size) = DTYPES.iter().find(|(number, _, _)| *number == scalar_type)?;
@@ -63,7 +80,9 @@ impl Geometry {
 
     /// The fields before the sizes change between releases, so the offset that fits the most tensors wins.
     pub fn calibrate(tensors: &[usize]) -> usize {
-        let fits = |&sizes: &usize| tensors.iter().take(256).filter(|&&tensor| Self::read(tensor, sizes).is_some()).count();
+        let fits = |&sizes: &usize| {
+            tensors.iter().take(256).filter(|&&tensor| Self::read(tensor, sizes).is_some()).count()
+        };
         (6 * WORD..=11 * WORD).step_by(WORD).max_by_key(fits).unwrap_or(0)
     }
 

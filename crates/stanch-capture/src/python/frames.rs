@@ -67,7 +67,8 @@ impl Frame {
 }
 
 pub fn function_name(code: Object) -> String {
-    let name = builtin_attribute(code, c"co_qualname", text).or_else(|| builtin_attribute(code, c"co_name", text));
+    let name =
+        builtin_attribute(code, c"co_qualname", text).or_else(|| builtin_attribute(code, c"co_name", text));
     name.unwrap_or_default()
 }
 

@@ -126,7 +126,9 @@ pub fn traverse(class: Object, object: Object, mut each: &mut dyn FnMut(Object))
     }
     // SAFETY: the slot is null or a traversal, which only reads, and the object is of that class.
     unsafe {
-        if let Some(traverse) = std::mem::transmute::<usize, Option<Traverse>>(word(class + offset::TYPE_TRAVERSE)) {
+        if let Some(traverse) =
+            std::mem::transmute::<usize, Option<Traverse>>(word(class + offset::TYPE_TRAVERSE))
+        {
             traverse(object, visit, (&raw mut each).cast());
         }
     }
@@ -138,7 +140,8 @@ pub fn entries(dict: Object) -> impl Iterator<Item = (Object, Object)> {
     std::iter::from_fn(move || {
         let (mut key, mut value) = (0, 0);
         // SAFETY: it is a dictionary, and this only reads it.
-        let found = is_dict && unsafe { PyDict_Next(dict, &raw mut position, &raw mut key, &raw mut value) } != 0;
+        let found =
+            is_dict && unsafe { PyDict_Next(dict, &raw mut position, &raw mut key, &raw mut value) } != 0;
         found.then_some((key, value))
     })
 }
@@ -170,13 +173,16 @@ pub fn text(object: Object) -> Option<String> {
 pub fn integer(object: Object) -> Option<i64> {
     let mut overflow = 0;
     // SAFETY: an int is read directly, without a call of `__index__`.
-    let value = is(object, flag::LONG).then(|| unsafe { PyLong_AsLongLongAndOverflow(object, &raw mut overflow) });
+    let value =
+        is(object, flag::LONG).then(|| unsafe { PyLong_AsLongLongAndOverflow(object, &raw mut overflow) });
     value.filter(|_| overflow == 0)
 }
 
 /// A real look-up could call the `__eq__` of another key.
 pub fn lookup(dict: Object, name: &str) -> Option<Object> {
-    entries(dict).find(|&(key, _)| length(key) == name.len() && utf8(key) == Some(name.as_bytes())).map(|(_, value)| value)
+    entries(dict)
+        .find(|&(key, _)| length(key) == name.len() && utf8(key) == Some(name.as_bytes()))
+        .map(|(_, value)| value)
 }
 
 pub fn modules() -> impl Iterator<Item = (Object, Object)> {
@@ -195,7 +201,11 @@ pub fn global(module: &str, name: &str) -> Option<Object> {
 }
 
 /// Reads an attribute of a code object, function or generator, whose types cannot be changed.
-pub fn builtin_attribute<T>(object: Object, name: &CStr, read: impl FnOnce(Object) -> Option<T>) -> Option<T> {
+pub fn builtin_attribute<T>(
+    object: Object,
+    name: &CStr,
+    read: impl FnOnce(Object) -> Option<T>,
+) -> Option<T> {
     // SAFETY: the getters of those types are C functions that return a new reference or null.
     unsafe {
         let value = PyObject_GetAttrString(object, name.as_ptr());
@@ -220,7 +230,8 @@ pub fn line_of(code: Object, offset: u32) -> Option<u32> {
 
 /// Which of `os.register_at_fork`'s lists this is, found by registering with each. Only after the walk.
 pub fn fork_hook_list(list: Object) -> Option<&'static CStr> {
-    let register = global("posix", "register_at_fork").filter(|&function| types::name(type_of(function)).starts_with("builtin"))?;
+    let register = global("posix", "register_at_fork")
+        .filter(|&function| types::name(type_of(function)).starts_with("builtin"))?;
     [c"before", c"after_in_parent", c"after_in_child"].into_iter().find(|keyword| {
         let before = length(list);
         // SAFETY: this calls a C function that only appends to a list of the throwaway copy.

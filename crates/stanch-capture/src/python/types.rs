@@ -54,7 +54,9 @@ pub fn name(class: Object) -> String {
 }
 
 pub fn bases(class: Object) -> impl Iterator<Item = Object> {
-    std::iter::successors(Some(class), |&class| Some(word(class + offset::TYPE_BASE))).take_while(|&class| class != 0).take(256)
+    std::iter::successors(Some(class), |&class| Some(word(class + offset::TYPE_BASE)))
+        .take_while(|&class| class != 0)
+        .take(256)
 }
 
 fn shape_of(class: Object) -> Option<Shape> {
@@ -121,7 +123,10 @@ pub fn instance_dict(object: Object) -> Option<Object> {
     let place = if flags(class) & flag::MANAGED_DICT != 0 && layout().preheader > 0 {
         object - offset::MANAGED_DICT_BEFORE
     } else {
-        object + usize::try_from(word(class + offset::TYPE_DICT_OFFSET) as isize).ok().filter(|&offset| offset > 0)?
+        object
+            + usize::try_from(word(class + offset::TYPE_DICT_OFFSET) as isize)
+                .ok()
+                .filter(|&offset| offset > 0)?
     };
     Some(word(place)).filter(|&dict| dict.is_multiple_of(WORD) && is(dict, flag::DICT))
 }
@@ -134,7 +139,8 @@ pub fn member_holding(object: Object, value: Object) -> Option<String> {
         let first = word(class + offset::TYPE_MEMBERS);
         let mut members = (0..).map(|index| first + index * ENTRY).take_while(|&member| word(member) != 0);
         let holds = |&member: &usize| {
-            OBJECT_KINDS.contains(&half_word(member + WORD)) && word(object.wrapping_add(word(member + 2 * WORD))) == value
+            OBJECT_KINDS.contains(&half_word(member + WORD))
+                && word(object.wrapping_add(word(member + 2 * WORD))) == value
         };
         members.find(holds).map(|member| c_string(word(member)))
     })

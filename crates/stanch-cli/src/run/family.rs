@@ -26,10 +26,12 @@ pub fn signal_all(signal: Signal) {
     let parent_of = |entry: std::fs::DirEntry| {
         let pid: i32 = entry.file_name().to_str()?.parse().ok()?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        let parent: i32 = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+        let parent: i32 =
+            String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
         Some((pid, parent))
     };
-    let all: Vec<_> = std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
+    let all: Vec<_> =
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
     let mut parents = vec![Pid::this().as_raw()];
     while let Some(parent) = parents.pop() {
         for &(pid, _) in all.iter().filter(|(_, own_parent)| *own_parent == parent) {

@@ -42,10 +42,16 @@ pub fn main(mut arguments: Arguments) -> anyhow::Result<Status> {
     arguments.options.check.dedup();
     let (options, target) = (&arguments.options, Target::parse(&arguments.target)?);
     if !target.is_function() && options.check.contains(&Check::Release) {
-        return Err(UsageError("--check release needs a function, such as file.py:step, and not a whole program".into()).into());
+        return Err(UsageError(
+            "--check release needs a function, such as file.py:step, and not a whole program".into(),
+        )
+        .into());
     }
     if target.is_function() && options.step_at.is_some() {
-        return Err(UsageError("--step-at is for whole programs: the step of a function is one call of it".into()).into());
+        return Err(UsageError(
+            "--step-at is for whole programs: the step of a function is one call of it".into(),
+        )
+        .into());
     }
     arguments.outputs.check_writable()?;
     arguments.baseline.check()?;
@@ -67,10 +73,12 @@ pub fn main(mut arguments: Arguments) -> anyhow::Result<Status> {
 fn watch(target: &Target, options: &CheckOptions) -> anyhow::Result<Report> {
     let installation = Installation::find()?;
     let mut command = target.command(options)?;
-    let parent = Some(std::env::temp_dir()).filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TEMPORARY_FOLDER);
+    let parent = Some(std::env::temp_dir())
+        .filter(|parent| parent.is_absolute() && parent.as_os_str().len() <= LONGEST_TEMPORARY_FOLDER);
     let mut folder = tempfile::Builder::new();
     folder.prefix("stanch-").permissions(PermissionsExt::from_mode(0o700));
-    let folder = folder.tempdir_in(parent.unwrap_or("/tmp".into())).context("Cannot make a temporary folder")?;
+    let folder =
+        folder.tempdir_in(parent.unwrap_or("/tmp".into())).context("Cannot make a temporary folder")?;
     installation.preload_ledger(&mut command);
     installation.start_agents(&mut command);
     command.env("STANCH_RUN", folder.path()).env("STANCH_PID", std::process::id().to_string());
@@ -80,18 +88,27 @@ fn watch(target: &Target, options: &CheckOptions) -> anyhow::Result<Report> {
     };
 
     let seconds = options.time.map(|time| time.as_secs_f64());
-    let settings = Settings { checks: options.check.clone(), tolerance: options.tolerance, steps: options.steps, seconds };
-    let server = Server::start(&folder.path().join("socket"), Watch::new(settings)).context("Cannot listen to the workload")?;
+    let settings = Settings {
+        checks: options.check.clone(),
+        tolerance: options.tolerance,
+        steps: options.steps,
+        seconds,
+    };
+    let server = Server::start(&folder.path().join("socket"), Watch::new(settings))
+        .context("Cannot listen to the workload")?;
     let ending = supervisor::run(command, &server, options.time, target.is_function())?;
     let mut report = server.state().watch.conclude(ending);
 
     let refusal = std::fs::read_to_string(folder.path().join("refusal"));
-    let refusal = refusal.map(|found| format!("{found}, and stanch supports CPython 3.10 to 3.15 with the GIL."));
+    let refusal =
+        refusal.map(|found| format!("{found}, and stanch supports CPython 3.10 to 3.15 with the GIL."));
     let unreached = options.step_at.as_ref().filter(|_| report.steps == 0 && !report.step.is_empty());
     match (refusal, unreached) {
         (Ok(refusal), _) if report.step.is_empty() => (report.notes, report.ended) = (vec![refusal], None),
         (Ok(refusal), _) => report.notes.push(format!("One process was not watched: {refusal}")),
-        (_, Some(place)) => report.notes.insert(0, format!("The program never reached {place}, which --step-at names.")),
+        (_, Some(place)) => {
+            report.notes.insert(0, format!("The program never reached {place}, which --step-at names."))
+        }
         _ => {}
     }
     Ok(report)

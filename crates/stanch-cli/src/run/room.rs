@@ -6,18 +6,29 @@ use std::path::Path;
 use stanch_analysis::watch::Room;
 
 pub fn left_for(pid: u32) -> Option<Room> {
-    let machine = field("/proc/meminfo", "MemAvailable:").map(|kilobytes| (kilobytes * 1024, "the machine's memory"));
+    let machine =
+        field("/proc/meminfo", "MemAvailable:").map(|kilobytes| (kilobytes * 1024, "the machine's memory"));
     let memberships = read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let cgroup = in_cgroup(Path::new("/sys/fs/cgroup"), &memberships).map(|bytes| (bytes, "the cgroup's limit"));
-    let address_space = field(format!("/proc/{pid}/limits"), "Max address space").zip(field(format!("/proc/{pid}/status"), "VmSize:"));
-    let address_space = address_space.map(|(limit, kilobytes)| (limit.saturating_sub(kilobytes * 1024), "the limit on address space"));
+    let cgroup =
+        in_cgroup(Path::new("/sys/fs/cgroup"), &memberships).map(|bytes| (bytes, "the cgroup's limit"));
+    let address_space = field(format!("/proc/{pid}/limits"), "Max address space")
+        .zip(field(format!("/proc/{pid}/status"), "VmSize:"));
+    let address_space = address_space
+        .map(|(limit, kilobytes)| (limit.saturating_sub(kilobytes * 1024), "the limit on address space"));
     let (bytes, limit) = [machine, cgroup, address_space].into_iter().flatten().min()?;
     Some(Room { bytes, limit: limit.into() })
 }
 
 /// The number after `name`. None when there is none, as for "max" and "unlimited".
 pub fn field(file: impl AsRef<Path>, name: &str) -> Option<u64> {
-    read_to_string(file).ok()?.lines().find_map(|line| line.strip_prefix(name))?.split_ascii_whitespace().next()?.parse().ok()
+    read_to_string(file)
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(name))?
+        .split_ascii_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// The tightest limit of the process's group and those above it. The file cache counts as free.
@@ -26,13 +37,21 @@ fn in_cgroup(root: &Path, memberships: &str) -> Option<u64> {
         let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
         let (root, limit, usage, cache) = match controllers {
             "" => (root.to_owned(), "memory.max", "memory.current", ["inactive_file ", "active_file "]),
-            "memory" => (root.join("memory"), "memory.limit_in_bytes", "memory.usage_in_bytes", ["total_inactive_file ", "total_active_file "]),
+            "memory" => (
+                root.join("memory"),
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                ["total_inactive_file ", "total_active_file "],
+            ),
             _ => return None,
         };
         let left = |group: &Path| {
             let folder = root.join(group);
             let cache: u64 = cache.iter().filter_map(|name| field(folder.join("memory.stat"), name)).sum();
-            Some(field(folder.join(limit), "")?.saturating_sub(field(folder.join(usage), "")?.saturating_sub(cache)))
+            Some(
+                field(folder.join(limit), "")?
+                    .saturating_sub(field(folder.join(usage), "")?.saturating_sub(cache)),
+            )
         };
         Path::new(group.trim_start_matches('/')).ancestors().filter_map(left).min()
     };

@@ -32,7 +32,16 @@ pub struct State {
 impl Server {
     pub fn start(socket: &Path, watch: Watch) -> io::Result<Self> {
         let (listener, started) = (UnixListener::bind(socket)?, Instant::now());
-        let server = Self { started, state: Arc::new(Mutex::new(State { watch, captures: 0, paused: BTreeSet::new(), finished: BTreeSet::new(), heard: started })) };
+        let server = Self {
+            started,
+            state: Arc::new(Mutex::new(State {
+                watch,
+                captures: 0,
+                paused: BTreeSet::new(),
+                finished: BTreeSet::new(),
+                heard: started,
+            })),
+        };
         let shared = server.clone();
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -48,13 +57,16 @@ impl Server {
     }
 
     fn serve(&self, mut stream: &UnixStream) {
-        let mut messages = BufReader::new(stream).lines().map_while(|line| serde_json::from_str::<(u32, Message)>(&line.ok()?).ok());
+        let mut messages = BufReader::new(stream)
+            .lines()
+            .map_while(|line| serde_json::from_str::<(u32, Message)>(&line.ok()?).ok());
         let Some((pid, message)) = messages.next() else { return };
         let fallback = match &message {
             Message::Capturing(blank) => Some(Answer { outcome: blank.outcome.clone(), ..*blank }),
             _ => None,
         };
-        let room = matches!(message, Message::Levels(_) | Message::Phase(_)).then(|| room::left_for(pid)).flatten();
+        let room =
+            matches!(message, Message::Levels(_) | Message::Phase(_)).then(|| room::left_for(pid)).flatten();
         let mut reply = {
             let mut state = self.state();
             if let Some(room) = room {

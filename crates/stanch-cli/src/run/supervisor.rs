@@ -32,10 +32,16 @@ enum Stop {
     Interrupted(Signal),
 }
 
-pub fn run(mut command: Command, server: &Server, time: Option<Duration>, is_function: bool) -> anyhow::Result<Ending> {
+pub fn run(
+    mut command: Command,
+    server: &Server,
+    time: Option<Duration>,
+    is_function: bool,
+) -> anyhow::Result<Ending> {
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(signals_to_forward())?;
     family::adopt_orphans();
-    let pid = command.spawn().with_context(|| format!("Cannot run {}", command.get_program().display()))?.id();
+    let pid =
+        command.spawn().with_context(|| format!("Cannot run {}", command.get_program().display()))?.id();
     let (mut progress, main) = (Progress::new(pid), Pid::from_raw(pid as i32));
     let (mut stop, mut interrupts, mut drawn) = (None, 0, Instant::now());
     let mut forwarded: Option<(Signal, Instant)> = None;
@@ -45,7 +51,9 @@ pub fn run(mut command: Command, server: &Server, time: Option<Duration>, is_fun
         if let (Some(status), _) = family::reap(main) {
             break status;
         }
-        for (signal, code) in signals.pending().filter_map(|info| Some((Signal::try_from(info.si_signo).ok()?, info.si_code))) {
+        for (signal, code) in
+            signals.pending().filter_map(|info| Some((Signal::try_from(info.si_signo).ok()?, info.si_code)))
+        {
             let is_interrupt = matches!(signal, Signal::SIGINT | Signal::SIGTERM);
             if is_interrupt {
                 (stop, interrupts) = (Some(Stop::Interrupted(signal)), interrupts + 1);
@@ -93,7 +101,11 @@ pub fn run(mut command: Command, server: &Server, time: Option<Duration>, is_fun
         sleep(POLL);
     };
     stop = stop.or(server.state().watch.has_stopped().then_some(Stop::Ordered));
-    stop = signals.pending().find(|info| info.si_signo == Signal::SIGINT as i32).map(|_| Stop::Interrupted(Signal::SIGINT)).or(stop);
+    stop = signals
+        .pending()
+        .find(|info| info.si_signo == Signal::SIGINT as i32)
+        .map(|_| Stop::Interrupted(Signal::SIGINT))
+        .or(stop);
     while server.state().captures > 0 && signals.pending().next().is_none() {
         sleep(POLL);
     }
@@ -107,8 +119,12 @@ pub fn run(mut command: Command, server: &Server, time: Option<Duration>, is_fun
 /// A signal that stanch was started to ignore stays ignored, for the workload too.
 fn signals_to_forward() -> Vec<i32> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok()).unwrap_or(0);
-    let all = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok())
+        .unwrap_or(0);
+    let all =
+        [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT, Signal::SIGUSR1, Signal::SIGUSR2];
     all.into_iter().map(|signal| signal as i32).filter(|signal| ignored >> (signal - 1) & 1 == 0).collect()
 }
 
@@ -126,20 +142,45 @@ fn end_the_rest(main: Pid) {
     }
 }
 
-fn ending(status: WaitStatus, stop: Option<Stop>, was_signalled: bool, is_function: bool, has_finished: bool) -> Ending {
+fn ending(
+    status: WaitStatus,
+    stop: Option<Stop>,
+    was_signalled: bool,
+    is_function: bool,
+    has_finished: bool,
+) -> Ending {
     let (sentence, is_failure) = match (stop, status) {
-        (Some(Stop::Interrupted(signal)), _) => (Some(format!("The workload was interrupted by {signal}.")), false),
-        (Some(Stop::TimeUp(Some(silence))), _) => {
-            (Some(format!("The workload had finished no step for {} s when its time was up, and was stopped.", silence.as_secs())), true)
+        (Some(Stop::Interrupted(signal)), _) => {
+            (Some(format!("The workload was interrupted by {signal}.")), false)
         }
-        (_, WaitStatus::Signaled(_, Signal::SIGKILL, _)) if !was_signalled => {
-            (Some("The workload was killed by SIGKILL, which is what the kernel sends when memory runs out.".into()), true)
+        (Some(Stop::TimeUp(Some(silence))), _) => (
+            Some(format!(
+                "The workload had finished no step for {} s when its time was up, and was stopped.",
+                silence.as_secs()
+            )),
+            true,
+        ),
+        (_, WaitStatus::Signaled(_, Signal::SIGKILL, _)) if !was_signalled => (
+            Some(
+                "The workload was killed by SIGKILL, which is what the kernel sends when memory runs out."
+                    .into(),
+            ),
+            true,
+        ),
+        (_, WaitStatus::Signaled(_, signal, _)) if !was_signalled => {
+            (Some(format!("The workload was killed by {signal}.")), true)
         }
-        (_, WaitStatus::Signaled(_, signal, _)) if !was_signalled => (Some(format!("The workload was killed by {signal}.")), true),
-        (Some(Stop::TimeUp(None)), _) => (Some("The workload was stopped when its time was up.".into()), false),
-        (Some(Stop::Ordered), _) => ((!is_function).then(|| "The program was stopped after the steps that were asked for.".into()), false),
+        (Some(Stop::TimeUp(None)), _) => {
+            (Some("The workload was stopped when its time was up.".into()), false)
+        }
+        (Some(Stop::Ordered), _) => (
+            (!is_function).then(|| "The program was stopped after the steps that were asked for.".into()),
+            false,
+        ),
         (_, WaitStatus::Exited(_, 0)) if is_function && has_finished => (None, false),
-        (_, WaitStatus::Exited(_, 0)) if is_function => (Some("The workload ended its own process in the middle of a step.".into()), true),
+        (_, WaitStatus::Exited(_, 0)) if is_function => {
+            (Some("The workload ended its own process in the middle of a step.".into()), true)
+        }
         (_, WaitStatus::Exited(_, 0)) => (Some("The program ran to its end.".into()), false),
         // The driver has said why.
         (_, WaitStatus::Exited(_, 125)) if is_function => (None, true),

@@ -29,7 +29,10 @@ enum Form {
 }
 
 fn is_dotted_name(text: &str) -> bool {
-    text.split('.').all(|part| part.starts_with(|first: char| !first.is_numeric()) && part.chars().all(|c| c == '_' || c.is_alphanumeric()))
+    text.split('.').all(|part| {
+        part.starts_with(|first: char| !first.is_numeric())
+            && part.chars().all(|c| c == '_' || c.is_alphanumeric())
+    })
 }
 
 impl Target {
@@ -37,15 +40,26 @@ impl Target {
         let first = words[0].to_string_lossy();
         let form = match first.rsplit_once(':') {
             _ if matches!(&*first, "-m" | "-c") && words.len() > 1 => Form::PythonOption,
-            _ if first.starts_with('-') => return Err(UsageError(format!("{first} is not an option of stanch run, or lacks its value; see stanch run --help"))),
-            Some((file, name)) if file.ends_with(".py") && is_dotted_name(name) => Form::Function(Some(file.into())),
+            _ if first.starts_with('-') => {
+                return Err(UsageError(format!(
+                    "{first} is not an option of stanch run, or lacks its value; see stanch run --help"
+                )));
+            }
+            Some((file, name)) if file.ends_with(".py") && is_dotted_name(name) => {
+                Form::Function(Some(file.into()))
+            }
             Some((module, name)) if is_dotted_name(module) && is_dotted_name(name) => Form::Function(None),
-            Some((file, _)) if file.ends_with(".py") => return Err(UsageError(format!("{first} should end in the name of a function"))),
+            Some((file, _)) if file.ends_with(".py") => {
+                return Err(UsageError(format!("{first} should end in the name of a function")));
+            }
             _ if first.ends_with(".py") => Form::Script,
             _ => Form::Command,
         };
         if let (Form::Function(_), Some(extra)) = (&form, words.get(1)) {
-            return Err(UsageError(format!("a function takes no arguments; options such as {} go before {first}", extra.display())));
+            return Err(UsageError(format!(
+                "a function takes no arguments; options such as {} go before {first}",
+                extra.display()
+            )));
         }
         Ok(Self { form, words: words.to_vec() })
     }
@@ -64,17 +78,24 @@ impl Target {
             ensure!(file.exists(), "There is no file {}", file.display());
         }
         let python = || options.python.clone().map_or_else(active_python, Ok);
-        let mut command = Command::new(if self.form == Form::Command { self.words[0].clone().into() } else { python()? });
+        let mut command =
+            Command::new(if self.form == Form::Command { self.words[0].clone().into() } else { python()? });
         match self.form {
             Form::Function(_) => {
                 let checks: Vec<_> = options.check.iter().map(Check::to_string).collect();
-                command.args(["-c", DRIVER]).arg(&self.words[0]).arg(checks.join(",")).env("STANCH_DRIVEN", "1");
+                command
+                    .args(["-c", DRIVER])
+                    .arg(&self.words[0])
+                    .arg(checks.join(","))
+                    .env("STANCH_DRIVEN", "1");
             }
             Form::Script | Form::PythonOption => drop(command.args(&self.words)),
             Form::Command => {
                 command.args(&self.words[1..]);
                 // So that `torchrun` is the one in that interpreter's environment.
-                if let Some(folder) = options.python.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir()) {
+                if let Some(folder) =
+                    options.python.as_deref().and_then(Path::parent).filter(|folder| folder.is_dir())
+                {
                     prepend(&mut command, "PATH", std::path::absolute(folder)?.as_os_str());
                 }
             }
@@ -84,9 +105,14 @@ impl Target {
 }
 
 fn active_python() -> anyhow::Result<PathBuf> {
-    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(std::env::var_os).map(|prefix| Path::new(&prefix).join("bin"));
+    let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .map(|prefix| Path::new(&prefix).join("bin"));
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = environments.chain(std::env::split_paths(&path)).flat_map(|folder| ["python", "python3"].map(|name| folder.join(name)));
+    let mut candidates = environments
+        .chain(std::env::split_paths(&path))
+        .flat_map(|folder| ["python", "python3"].map(|name| folder.join(name)));
     candidates.find(|python| python.is_file()).context("No Python is on the PATH; name one with --python")
 }
 
@@ -95,7 +121,9 @@ mod tests {
     use super::{Form, Target};
 
     fn form(line: &str) -> Result<Form, String> {
-        Target::parse(&line.split(' ').map(Into::into).collect::<Vec<_>>()).map(|target| target.form).map_err(|error| error.0)
+        Target::parse(&line.split(' ').map(Into::into).collect::<Vec<_>>())
+            .map(|target| target.form)
+            .map_err(|error| error.0)
     }
 
     #[test]
@@ -105,6 +133,10 @@ mod tests {
         assert_eq!(form("train.py --at a:b"), Ok(Form::Script));
         assert_eq!(form("-m train"), Ok(Form::PythonOption));
         assert_eq!(form("uvicorn app:main"), Ok(Form::Command));
-        assert!(form("b.py:12").is_err() && form("--stpes 3 b.py").is_err() && form("b.py:step --steps 3").is_err());
+        assert!(
+            form("b.py:12").is_err()
+                && form("--stpes 3 b.py").is_err()
+                && form("b.py:step --steps 3").is_err()
+        );
     }
 }
