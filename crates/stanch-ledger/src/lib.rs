@@ -63,9 +63,8 @@ extern "C" fn unlock_tables() {
 }
 
 extern "C" fn activate() -> bool {
-    // PYTHONMALLOC and development mode replace the allocators after the constructor has run.
     if ACTIVE.load(Relaxed) {
-        python::hook_allocators();
+        python::hook_allocators_again();
     }
     ACTIVE.load(Relaxed)
 }

@@ -78,11 +78,24 @@ pub fn find_interpreter() -> bool {
     found
 }
 
+/// For the constructor, when the interpreter cannot allocate yet.
 pub fn hook_allocators() {
+    let Some(interpreter) = INTERPRETER.get() else { return };
+    // SAFETY: this runs in the constructor, or with the GIL held and the hooks out of use.
+    unsafe {
+        for (domain, hooks) in [(MEMORY, hooks::<MEMORY>()), (OBJECT, hooks::<OBJECT>())] {
+            (interpreter.get_allocator)(domain as c_int, &raw mut BENEATH[domain]);
+            (interpreter.set_allocator)(domain as c_int, &raw const hooks);
+        }
+    }
+}
+
+/// PYTHONMALLOC and development mode replace the allocators after the constructor has run.
+pub fn hook_allocators_again() {
     let Some(interpreter) = INTERPRETER.get() else { return };
     // SAFETY: once hooked, a block from PyMem_Malloc is in the shadow map with its own domain. That
     // test also sees through hooks that were put on top of these, such as tracemalloc's.
-    let is_hooked = || unsafe {
+    let is_hooked = unsafe {
         let mut current = hooks::<OBJECT>();
         (interpreter.get_allocator)(OBJECT as c_int, &raw mut current);
         let block = (current.malloc)(current.context, GRANULE);
@@ -90,15 +103,8 @@ pub fn hook_allocators() {
         (current.free)(current.context, block);
         entry.is_some_and(|entry| entry.domain_bits() == Domain::PyObject as u32)
     };
-    // SAFETY: this runs in the constructor, or with the GIL held and the hooks out of use.
-    unsafe {
-        if (interpreter.is_initialized)() != 0 && is_hooked() {
-            return;
-        }
-        for (domain, hooks) in [(MEMORY, hooks::<MEMORY>()), (OBJECT, hooks::<OBJECT>())] {
-            (interpreter.get_allocator)(domain as c_int, &raw mut BENEATH[domain]);
-            (interpreter.set_allocator)(domain as c_int, &raw const hooks);
-        }
+    if !is_hooked {
+        hook_allocators();
     }
 }
 

@@ -1,1 +1,290 @@
+use stanch_heap::graph::{Adjacency, Edge, Graph, Kind, Mark, Node, NodeId, Root, Strength};
+use stanch_heap::names::{Bound, Frame, Hop, Label, Names, NodeName, Role};
 
+use super::dominators::Dominators;
+use super::{Suspect, cycles, growth, release, why};
+use crate::report::HeldBy;
+
+/// A heap that is drawn link by link.
+#[derive(Default)]
+struct Sketch {
+    nodes: Vec<(Node, &'static str)>,
+    marks: Vec<u8>,
+    links: Vec<Vec<(Edge, Option<Label>)>>,
+    roots: Vec<(NodeId, Root)>,
+    classes: Vec<&'static str>,
+}
+
+impl Sketch {
+    fn add(&mut self, kind: Kind, name: &'static str, size: u64, birth: u16) -> NodeId {
+        if !self.classes.contains(&name) {
+            self.classes.push(name);
+        }
+        let position = self.classes.iter().position(|&class| class == name).unwrap() as u32;
+        let class = if name == "native block" { 0 } else { position + 1 };
+        self.nodes.push((Node { size, class, birth, kind }, name));
+        self.marks.push(if kind == Kind::Native && class != 0 { Mark::Typed as u8 } else { 0 });
+        self.links.push(Vec::new());
+        self.nodes.len() as NodeId - 1
+    }
+
+    fn object(&mut self, name: &'static str, birth: u16) -> NodeId {
+        self.add(Kind::Object, name, 64, birth)
+    }
+
+    fn storage(&mut self, birth: u16) -> NodeId {
+        self.add(Kind::Tensor, "float32[256]", 1024, birth)
+    }
+
+    fn root(&mut self, name: &'static str, root: Root) -> NodeId {
+        let node = self.add(Kind::Place, name, 0, 0);
+        self.marks[node as usize] |= Mark::Namespace as u8;
+        self.roots.push((node, root));
+        node
+    }
+
+    fn attribute(&mut self, from: NodeId, name: &str, to: NodeId) {
+        self.links[from as usize].push((Edge::new(to, Strength::Exact), Some(Label::Attribute(name.into()))));
+    }
+
+    fn item(&mut self, from: NodeId, to: NodeId) {
+        let label = Label::Item(self.links[from as usize].len().to_string());
+        self.links[from as usize].push((Edge::new(to, Strength::Exact), Some(label)));
+    }
+
+    fn pointer(&mut self, from: NodeId, to: NodeId, strength: Strength) {
+        self.links[from as usize].push((Edge::new(to, strength), None));
+    }
+
+    fn graph(&self) -> Graph {
+        let mut edges = Adjacency::default();
+        for links in &self.links {
+            links.iter().for_each(|(edge, _)| edges.push(*edge));
+            edges.end_node();
+        }
+        let nodes = self.nodes.iter().map(|(node, _)| *node).collect();
+        Graph { nodes, marks: self.marks.clone(), edges, roots: self.roots.clone(), complete: true }
+    }
+
+    fn survivor(&self, payload: NodeId) -> Suspect {
+        let graph = self.graph();
+        release(&graph, self, &[payload], |node| graph.node(node).birth > 0).remove(0)
+    }
+}
+
+impl Names for Sketch {
+    fn node(&self, node: NodeId) -> NodeName {
+        let (own, text) = self.nodes[node as usize];
+        let role = match text {
+            "native block" => Role::Plumbing,
+            "list" | "Tensor" | "float32[256]" => Role::Generic,
+            _ if own.kind == Kind::Native => Role::Library,
+            _ => Role::Own,
+        };
+        NodeName { text: text.into(), role, file: None }
+    }
+
+    fn hop(&self, path: &[NodeId]) -> Hop {
+        let link = self.links[path[0] as usize].iter().find(|(edge, _)| edge.node() == path[1]);
+        Hop { label: link.and_then(|(_, label)| label.clone()), edges: 1 }
+    }
+
+    fn has_stack(&self, _: NodeId) -> bool {
+        false
+    }
+
+    fn stack(&self, _: NodeId) -> Vec<Frame> {
+        Vec::new()
+    }
+
+    fn bound(&self, _: NodeId) -> Option<Bound> {
+        None
+    }
+
+    fn device(&self, index: u8) -> String {
+        format!("cuda:{index}")
+    }
+
+    fn distribution(&self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+/// Each path on one line, with a mark on the link to cut.
+fn routes(suspect: &Suspect) -> Vec<String> {
+    let link = |link: &crate::report::Link| {
+        let edge = link.edge.clone().unwrap_or_else(|| if link.exact.is_some() { "~" } else { "" }.into());
+        format!("{}{edge} {}", if link.cut { "CUT" } else { "" }, link.node)
+    };
+    let line = |path: &Vec<_>| path.iter().map(link).collect::<Vec<_>>().join(" ").trim().to_owned();
+    suspect.finding.paths.iter().map(line).collect()
+}
+
+#[test]
+fn each_growing_variable_is_one_cause_and_a_replaced_value_is_not_steady() {
+    let mut heap = Sketch::default();
+    let module = heap.root("module train", Root::OwnCode);
+    let (outputs, records, latest) = (heap.object("list", 0), heap.object("list", 0), heap.storage(40));
+    [("outputs", outputs), ("records", records), ("latest", latest)]
+        .into_iter()
+        .for_each(|(name, value)| heap.attribute(module, name, value));
+    for birth in 1..=40 {
+        let (tensor, storage) = (heap.object("Tensor", birth), heap.storage(birth));
+        let record = heap.object("Record", birth);
+        heap.item(outputs, tensor);
+        heap.pointer(tensor, storage, Strength::Scanned);
+        heap.item(records, record);
+    }
+    let found = growth(&heap.graph(), &heap, [10, 20, 30, 40]);
+    let sizes: Vec<_> = found.iter().map(|each| (each.finding.cause.as_str(), each.stretches)).collect();
+    assert_eq!(
+        sizes,
+        [("train > outputs", [10_880; 3]), ("train > records", [640; 3]), ("train > latest", [0, 0, 1024])]
+    );
+    assert_eq!(routes(&found[0]), ["module train CUT.outputs list [*] Tensor ~ float32[256]"]);
+}
+
+#[test]
+fn independent_holders_are_all_shown_and_all_cut() {
+    let mut heap = Sketch::default();
+    let (first, second) = (heap.root("module a", Root::OwnCode), heap.root("module b", Root::OwnCode));
+    let (tensor, storage) = (heap.object("Tensor", 1), heap.storage(1));
+    heap.attribute(first, "kept", tensor);
+    heap.attribute(second, "also", tensor);
+    heap.pointer(tensor, storage, Strength::Scanned);
+    assert_eq!(
+        routes(&heap.survivor(storage)),
+        ["module a CUT.kept Tensor ~ float32[256]", "module b CUT.also Tensor ~ float32[256]"]
+    );
+}
+
+#[test]
+fn routes_that_meet_are_cut_once_below_the_meeting() {
+    let mut heap = Sketch::default();
+    let (first, second) = (heap.root("module a", Root::OwnCode), heap.root("module b", Root::OwnCode));
+    let (cache, storage) = (heap.object("Cache", 0), heap.storage(1));
+    heap.attribute(first, "cache", cache);
+    heap.attribute(second, "cache", cache);
+    heap.attribute(cache, "last", storage);
+    let found = heap.survivor(storage);
+    assert_eq!(routes(&found), ["module a .cache Cache CUT.last float32[256]"]);
+    assert_eq!(found.finding.cause, "Cache > last");
+}
+
+#[test]
+fn a_stale_pointer_neither_beats_a_real_holder_nor_proves_one() {
+    let mut heap = Sketch::default();
+    let (stack, module) = (heap.root("a stack", Root::NativeStack), heap.root("module a", Root::OwnCode));
+    let (held, stray) = (heap.storage(1), heap.storage(1));
+    heap.pointer(stack, held, Strength::Doubtful);
+    heap.pointer(stack, stray, Strength::Doubtful);
+    heap.attribute(module, "held", held);
+    assert_eq!(routes(&heap.survivor(held)), ["module a CUT.held float32[256]"]);
+    assert_eq!(heap.survivor(stray).finding.held_by, HeldBy::Unknown);
+}
+
+#[test]
+fn what_no_root_reaches_is_lost_only_if_all_memory_was_seen() {
+    let mut heap = Sketch::default();
+    heap.root("module a", Root::OwnCode);
+    let lost = heap.add(Kind::Native, "native block", 1 << 20, 1);
+    assert_eq!(heap.survivor(lost).finding.held_by, HeldBy::Nothing);
+    let partial = Graph { complete: false, ..heap.graph() };
+    assert_eq!(release(&partial, &heap, &[lost], |_| true)[0].finding.held_by, HeldBy::Unknown);
+}
+
+#[test]
+fn a_ring_is_shown_apart_from_what_hangs_off_it() {
+    let mut heap = Sketch::default();
+    heap.root("module a", Root::OwnCode);
+    let (model, trainer, storage) = (heap.object("Model", 1), heap.object("Trainer", 1), heap.storage(1));
+    heap.attribute(model, "trainer", trainer);
+    heap.attribute(trainer, "model", model);
+    heap.attribute(model, "weight", storage);
+    let found = cycles(&heap.graph(), &heap, &[storage]).remove(0);
+    assert_eq!(routes(&found), ["Model CUT.trainer Trainer .model Model", "Model .weight float32[256]"]);
+    assert_eq!(
+        (found.finding.cause.as_str(), found.finding.bytes),
+        ("ring of Model.trainer, Trainer.model", 1024)
+    );
+}
+
+#[test]
+fn only_a_ring_that_the_collector_cannot_see_is_growth() {
+    let count = |strength| {
+        let mut heap = Sketch::default();
+        heap.root("module a", Root::OwnCode);
+        for birth in 1..=4 {
+            let (model, validator) = (heap.object("Model", birth), heap.object("Validator", birth));
+            heap.attribute(model, "validator", validator);
+            heap.pointer(validator, model, strength);
+        }
+        let found = growth(&heap.graph(), &heap, [1, 2, 3, 4]);
+        found.iter().filter(|suspect| suspect.finding.held_by == HeldBy::Cycle).count()
+    };
+    assert_eq!((count(Strength::Exact), count(Strength::Scanned)), (0, 1));
+}
+
+#[test]
+fn a_chain_of_a_million_links_is_folded() {
+    let mut heap = Sketch::default();
+    let module = heap.root("module train", Root::OwnCode);
+    let total = heap.object("Tensor", 1);
+    heap.attribute(module, "total", total);
+    let mut last = total;
+    for _ in 0..1_000_000 {
+        let node = heap.add(Kind::Native, "AddBackward0", 16, 1);
+        heap.pointer(last, node, Strength::Scanned);
+        last = node;
+    }
+    let storage = heap.storage(1);
+    heap.pointer(last, storage, Strength::Scanned);
+    assert_eq!(
+        routes(&heap.survivor(storage)),
+        ["module train CUT.total Tensor ~ AddBackward0 x 1000000 ~ float32[256]"]
+    );
+    assert_eq!(why(&heap.graph(), &heap, total).finding.bytes, 64 + 16_000_000 + 1024);
+}
+
+/// The oracle: what the roots still reach without one node or one link.
+fn reached(graph: &Graph, is_allowed: impl Fn(Option<NodeId>, NodeId) -> bool) -> Vec<bool> {
+    let mut seen = vec![false; graph.nodes.len()];
+    let mut pending: Vec<_> = graph.roots.iter().map(|&(root, _)| (None, root)).collect();
+    while let Some((from, node)) = pending.pop() {
+        if is_allowed(from, node) && !std::mem::replace(&mut seen[node as usize], true) {
+            pending.extend(graph.edges.of(node).iter().map(|edge| (Some(node), edge.node())));
+        }
+    }
+    seen
+}
+
+#[test]
+fn dominators_agree_with_removing_each_node_and_each_link() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..400 {
+        let (mut heap, count) = (Sketch::default(), random.u32(2..32));
+        for _ in 0..count {
+            heap.add(Kind::Object, "Node", random.u64(1..1000), 0);
+        }
+        heap.roots = (0..random.u32(1..3)).map(|root| (root, Root::OwnCode)).collect();
+        for _ in 0..random.u32(0..3 * count) {
+            heap.pointer(random.u32(0..count), random.u32(0..count), Strength::Exact);
+        }
+        let graph = heap.graph();
+        let holders = graph.edges.reversed();
+        let (dominators, all) = (Dominators::new(&graph, &holders), reached(&graph, |_, _| true));
+        let live = || graph.ids().filter(|&node| all[node as usize]);
+        for above in live() {
+            let left = reached(&graph, |_, node| node != above);
+            let gone = live().filter(|&node| !left[node as usize]).map(|node| graph.node(node).size);
+            assert_eq!(dominators.retained(above), Some(gone.sum()));
+            live().for_each(|below| assert_eq!(dominators.dominates(above, below), !left[below as usize]));
+            for to in graph.edges.of(above).iter().map(|edge| edge.node()) {
+                let left = reached(&graph, |from, node| (from, node) != (Some(above), to));
+                for target in live() {
+                    assert_eq!(dominators.is_only_link(&holders, above, to, target), !left[target as usize]);
+                }
+            }
+        }
+    }
+}

@@ -153,7 +153,7 @@ impl Track {
     /// Long enough for any cache of an ordinary size to have filled.
     fn has_enough_evidence(&self) -> bool {
         let (step, seconds) = (self.step, self.recent_seconds());
-        [(1 << 17, 0.0), (4096, 0.5), (256, 3.0), (64, 20.0), (16, 90.0)]
+        [(1 << 16, 0.0), (4096, 0.5), (256, 3.0), (64, 20.0), (16, 90.0)]
             .iter()
             .any(|&(steps, time)| step >= steps && seconds >= time)
             || (step >= 256 && self.grown_on_host() + self.grown_on_devices() >= 1000 * MIB)
