@@ -111,11 +111,12 @@ class Index:
         self.path = path
         self.url = path.as_uri()
 
-    def publish(self, name, version, source, yanked=False, **options):
+    def publish(self, name, version, source, yanked=False, file=None, **options):
         backend = {}
         exec(BACKEND, backend)
         (self.path / name).mkdir(parents=True, exist_ok=True)
-        wheel = backend["pack"](self.path / name, name, version, {f"{name}/__init__.py": source}, **options)
+        files = {file or f"{name}/__init__.py": source}
+        wheel = backend["pack"](self.path / name, name, version, files, **options)
         with open(self.path / name / "index.html", "a") as page:
             page.write(f'<a href="{wheel}"{" data-yanked" if yanked else ""}>{wheel}</a>\n')
 

@@ -162,6 +162,21 @@ def test_a_probe_that_imported_another_copy_does_not_count(bisect, repository, t
     assert f"imported lib from {tmp_path}/elsewhere/lib.py" in bisect.commits(repository, good, bad).refusal()
 
 
+def test_a_workload_that_imports_none_of_the_project_is_not_called_clean(bisect, repository):
+    good, bad = repository.versions(CLEAN, LEAKY)
+    write(bisect.start, {"workload.py": "def step():\n    pass\n"})
+    assert "imported nothing from the code under test" in bisect.commits(repository, good, bad).refusal()
+
+
+def test_a_command_of_the_environment_runs_on_the_code_under_test(bisect, repository):
+    good, bad = repository.versions(CLEAN, LEAKY)
+    script = bisect.python.with_name("serve")
+    script.write_text(f"#!{bisect.python}\nimport workload\n\nwhile True:\n    workload.step()\n")
+    script.chmod(0o755)
+    bisect.target = ["--steps=200", "--step-at=workload.step", "serve"]
+    assert bisect.commits(repository, good, bad).changes() == [(good, bad, "introduced")]
+
+
 def test_a_companion_is_pinned_by_commit_time(bisect, repository, tmp_path):
     companion = Repository(tmp_path / "engine")
     companion.versions(CLEAN, file="engine.py")

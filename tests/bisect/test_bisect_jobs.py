@@ -56,15 +56,20 @@ def test_a_full_disk_does_not_count_against_the_commit(bisect, repository, commi
 
 
 def test_a_build_that_hangs_is_ended_and_tried_again_on_request(bisect, repository, commits, tmp_path):
-    pid = tmp_path / "pid"
-    build = at_commit(commits[1], f"[ -e {pid} ] || {{ sleep 600 & echo $! >{pid}; wait; }}")
-    arguments = [repository, commits[0], commits[2], "--build", build]
+    pid, fate = tmp_path / "pid", tmp_path / "fate"
+    arguments = [repository, commits[0], commits[2], "--build", at_commit(commits[1], f". {fate}")]
+    # The ends go into the journal first, so that no build which should succeed runs against a clock.
+    fate.write_text("exit 1")
+    assert bisect.commits(*arguments).changes("range")
+    fate.write_text(f"sleep 600 & echo $! >{pid}; wait")
 
-    ended = bisect.commits(*arguments, "--build-timeout", "5s")
+    ended = bisect.commits(*arguments, "--retry-failed", "--build-timeout", "1s")
 
     assert ended.changes("range") == [(commits[0], commits[2], "introduced")]
-    assert "the build timed out after 5s" in ended.stdout
-    wait_until(lambda: not is_running(pid.read_text().strip()))
+    assert "the build timed out after 1s" in ended.stdout
+    for sleeper in pid.read_text().split() if pid.exists() else []:
+        wait_until(lambda sleeper=sleeper: not is_running(sleeper))
+    fate.write_text("")
     assert bisect.commits(*arguments).changes("range")
     assert bisect.commits(*arguments, "--retry-failed").changes() == [(commits[1], commits[2], "introduced")]
 

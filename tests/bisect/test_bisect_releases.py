@@ -6,7 +6,7 @@ import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from bisect_kit import CLEAN, LEAKY, site_packages, snapshot
+from bisect_kit import CLEAN, LEAKY, WORKLOAD, site_packages, snapshot, write
 
 FOREIGN_TAG = "cp27-cp27m-win32"
 
@@ -36,6 +36,15 @@ def test_other_packages_are_held_still_and_reported_when_they_move(bisect, index
     assert ended.changes() == [("1", "2", "fixed")]
     assert ended.change["moved"] == [{"name": "forced", "before": "1", "after": "2"}]
     assert snapshot(site_packages(bisect.python)) == installed
+
+
+def test_a_package_may_share_a_namespace_with_one_that_is_installed(bisect, index):
+    index.publish("lib", "1", CLEAN, file="space/lib/__init__.py")
+    index.publish("lib", "2", LEAKY, file="space/lib/__init__.py")
+    write(site_packages(bisect.python), {"space/neighbour.py": ""})
+    write(bisect.start, {"workload.py": WORKLOAD.replace("import lib", "from space import lib, neighbour")})
+    ended = bisect("--package", "lib", "--index-url", index.url, "--good", "1", "--bad", "2")
+    assert ended.changes() == [("1", "2", "introduced")]
 
 
 def test_releases_narrow_the_search_before_any_commit_is_built(bisect, index, repository):

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use stanch_analysis::report::{Finding, Report, Verdict};
 
-use crate::build::{Built, LAST_PATH};
+use crate::build::{Built, IMPORTS, LAST_PATH};
 use crate::job::{Job, Launcher};
 use crate::measurement::{Failure, Measurement, Reading};
 use crate::workload::Workload;
@@ -31,7 +31,7 @@ impl Prober for LeakProber {
     }
 
     fn probe(&self, built: &Built, launcher: &Launcher, log: &Path) -> Result<Measurement> {
-        let (report_file, modules_file) = (log.with_extension("json"), log.with_extension("modules"));
+        let (report_file, imports_file) = (log.with_extension("json"), log.with_extension("imports"));
         let job = Job::new(&self.stanch, &self.workload.folder)
             .args(["run", "--python"])
             .arg(built.environment.python())
@@ -39,13 +39,13 @@ impl Prober for LeakProber {
             .arg(&report_file)
             .args(&self.flags)
             .args(&self.workload.words)
-            .variable("STANCH_MODULES_FILE", &modules_file)
+            .variable(IMPORTS, &imports_file)
             .variable(LAST_PATH, &self.workload.siblings);
         let ending = launcher.run(&built.activate(job), log)?;
 
-        let imported = read_json::<BTreeMap<String, Option<PathBuf>>>(&modules_file);
-        let _ = std::fs::remove_file(modules_file);
-        let Some(mut report) = read_json::<Report>(&report_file) else {
+        let imported = read_imports(&imports_file);
+        let _ = std::fs::remove_file(imports_file);
+        let Some(mut report) = read_report(&report_file) else {
             return Ok(Measurement::Inconclusive(Failure::new(format!(
                 "stanch run {ending}, with no report"
             ))));
@@ -54,7 +54,7 @@ impl Prober for LeakProber {
             let reason = report.notes.first().map_or("stanch run reached no verdict", String::as_str);
             return Ok(Measurement::Inconclusive(Failure::new(reason.trim_end_matches('.'))));
         }
-        if let Some(reason) = imported.and_then(|imported| self.wrong_import(built, &imported)) {
+        if let Some(reason) = self.wrong_import(built, &imported) {
             return Ok(Measurement::Unbuildable(Failure::new(reason)));
         }
         for finding in &mut report.findings {
@@ -66,13 +66,9 @@ impl Prober for LeakProber {
 
 impl LeakProber {
     /// Why the probe says nothing about the code under test, if it does not.
-    fn wrong_import(&self, built: &Built, imported: &BTreeMap<String, Option<PathBuf>>) -> Option<String> {
+    fn wrong_import(&self, built: &Built, imported: &[(String, PathBuf)]) -> Option<String> {
         let mut any_tested = false;
         for (name, file) in imported {
-            let Some(file) = file.as_ref().map(|file| self.workload.folder.join(file)) else {
-                any_tested |= built.modules.contains(name);
-                continue;
-            };
             // An editable install leads back to the worktree, which is on the import path too.
             let is_ours = built.import_path.iter().any(|folder| file.starts_with(folder));
             if built.modules.contains(name) && !is_ours && !file.starts_with(&self.workload.folder) {
@@ -85,8 +81,8 @@ impl LeakProber {
             any_tested |=
                 is_ours && (built.modules.contains(name) || !file.starts_with(&built.environment.site));
         }
-        let has_namespaces = imported.keys().any(|name| built.import_path[0].join(name).is_dir());
-        (self.workload.is_direct && !any_tested && !has_namespaces).then(|| {
+        // A process that was killed lists nothing.
+        (self.workload.is_direct && !any_tested && !imported.is_empty()).then(|| {
             let names: Vec<&str> = built.modules.iter().map(String::as_str).take(8).collect();
             let names = if names.is_empty() { "no module".to_owned() } else { names.join(", ") };
             format!("the workload imported nothing from the code under test, which offers {names}")
@@ -106,6 +102,13 @@ impl LeakProber {
     }
 }
 
-fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Option<T> {
+fn read_report(path: &Path) -> Option<Report> {
     serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+/// The modules that any process imported, with their files.
+fn read_imports(path: &Path) -> Vec<(String, PathBuf)> {
+    let text = std::fs::read_to_string(path).unwrap_or_default();
+    let of_process = |line| serde_json::from_str::<BTreeMap<String, PathBuf>>(line).ok();
+    text.lines().filter_map(of_process).flatten().collect()
 }

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use self::python::modules_in;
-pub use self::python::{Environment, Interpreter, LAST_PATH, is_importable, normal_name, prepended};
+pub use self::python::{Environment, IMPORTS, Interpreter, LAST_PATH, is_importable, normal_name, prepended};
 pub use self::steps::Steps;
 pub use self::uv::find_uv;
 use self::uv::{Uv, only_wheel};
@@ -61,7 +61,7 @@ pub struct Built {
     pub environment: Environment,
     /// The folders that hold the code under test, and then its companions.
     pub import_path: Vec<PathBuf>,
-    /// The top-level modules under test.
+    /// The outermost modules under test.
     pub modules: BTreeSet<String>,
     pub brought: BTreeMap<String, String>,
     pub version: Option<String>,
@@ -155,6 +155,11 @@ impl Builder {
         self.folder.join(format!("slot-{slot}"))
     }
 
+    /// Shared by all builds, so that the user's packages are compiled once.
+    fn bytecode(&self) -> PathBuf {
+        self.folder.join("bytecode")
+    }
+
     fn home(&self, slot: usize, point: &Point) -> PathBuf {
         if self.overwrites(point) { self.slot(slot) } else { self.folder.join(point.to_string()) }
     }
@@ -172,6 +177,8 @@ impl Builder {
         if stamp.exists() {
             fs_err::remove_file(&stamp)?;
         }
+        // Python trusts bytecode whose source has the same size and was written in the same second.
+        remove_folder(&self.bytecode().join(self.slot(slot).strip_prefix("/")?))?;
         let steps =
             Steps { launcher: &self.launcher, log, timeout: self.timeout, variables: &self.recipe.variables };
         let mut built = Built::new(point, self.environment(&home, self.overwrites(point))?);
@@ -193,7 +200,7 @@ impl Builder {
         if reuse && whole.exists() {
             return Environment::open(&root);
         }
-        let environment = self.interpreter.layer(&root)?;
+        let environment = self.interpreter.layer(&root, &self.bytecode())?;
         fs_err::write(whole, "")?;
         Ok(environment)
     }

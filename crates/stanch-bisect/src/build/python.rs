@@ -1,7 +1,8 @@
 //! The user's interpreter, and private environments layered over it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -14,6 +15,11 @@ use crate::work_folder::fresh_folder;
 
 /// Names folders that come after everything else on a private environment's import path.
 pub const LAST_PATH: &str = "STANCH_BISECT_LAST_PATH";
+/// Names a file to which each process of a private environment adds a line of JSON as it ends:
+/// the file of each outermost module that it imported.
+pub const IMPORTS: &str = "STANCH_BISECT_IMPORTS";
+/// The folder of a private environment that stands in for the scripts of the user's.
+const SCRIPTS: &str = "layered-bin";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Interpreter {
@@ -22,6 +28,8 @@ pub struct Interpreter {
     sites: Vec<PathBuf>,
     /// The `.dist-info` folder of each installed package, in the order of the import path.
     metadata: Vec<PathBuf>,
+    /// The commands that its packages installed, such as `torchrun`.
+    scripts: Vec<PathBuf>,
 }
 
 impl Interpreter {
@@ -34,7 +42,7 @@ impl Interpreter {
         let path = path.map(Path::to_owned).or_else(active).unwrap_or_else(|| "python3".into());
         let path = if path.is_dir() { path.join("bin/python") } else { path };
         let output = Command::new(&path)
-            .args(["-c", include_str!("describe_python.py")])
+            .args(["-B", "-c", include_str!("describe_python.py")])
             .env_remove("PYTHONPATH")
             .stdin(Stdio::null())
             .output()
@@ -61,7 +69,7 @@ impl Interpreter {
     fn bare_environment(&self, root: &Path) -> Result<Environment> {
         fresh_folder(root)?;
         let output = Command::new(&self.executable)
-            .args(["-I", "-m", "venv", "--without-pip"])
+            .args(["-I", "-B", "-m", "venv", "--without-pip"])
             .arg(root)
             .stdin(Stdio::null())
             .output()?;
@@ -75,28 +83,29 @@ impl Interpreter {
         Environment::open(root)
     }
 
-    /// A new environment that sees this interpreter's packages, behind its own.
-    pub fn layer(&self, root: &Path) -> Result<Environment> {
+    /// A new environment that sees this interpreter's packages and scripts, behind its own.
+    /// It keeps all bytecode in the folder `bytecode`, under the whole path of each source.
+    pub fn layer(&self, root: &Path, bytecode: &Path) -> Result<Environment> {
         let environment = self.bare_environment(root)?;
-        let sites = serde_json::to_string(&self.sites)?;
+        let (sites, bytecode) = (serde_json::to_string(&self.sites)?, serde_json::to_string(bytecode)?);
+        let module = format!("{}\n\nstart({sites}, {bytecode})\n", include_str!("layer.py"));
+        fs_err::write(environment.site.join("_stanch_layer.py"), module)?;
         // The name sorts last, so that editable installs in this environment come before the user's.
-        fs_err::write(
-            environment.site.join("zz-stanch-layer.pth"),
-            format!(
-                "import site; list(map(site.addsitedir, {sites}))\n\
-                 import os, sys; sys.path.extend(filter(None, os.environ.get('{LAST_PATH}', '').split(':')))\n"
-            ),
-        )?;
+        fs_err::write(environment.site.join("zz-stanch-layer.pth"), "import _stanch_layer\n")?;
+        let python = environment.python();
+        fs_err::create_dir(root.join(SCRIPTS))?;
+        for script in &self.scripts {
+            let name = script.file_name().unwrap_or_default();
+            write_command(&root.join(SCRIPTS).join(name), &[python.as_os_str(), script.as_os_str()])?;
+        }
         // Without this, `pip` in a build command would be the user's, and change their environment.
-        let program = if self.packages().contains_key("pip") {
-            [&quote(environment.python().as_os_str())[..], b" -m pip"].concat()
+        let pip: &[&OsStr] = if self.packages().contains_key("pip") {
+            &[python.as_os_str(), "-m".as_ref(), "pip".as_ref()]
         } else {
-            b"uv pip".to_vec()
+            &["uv".as_ref(), "pip".as_ref()]
         };
         for name in ["pip", "pip3"] {
-            let options = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o755).clone();
-            let script = [b"#!/bin/sh\nexec ", &program[..], b" \"$@\"\n"].concat();
-            std::io::Write::write_all(&mut options.open(root.join("bin").join(name))?, &script)?;
+            write_command(&root.join("bin").join(name), pip)?;
         }
         Ok(environment)
     }
@@ -137,7 +146,7 @@ impl Environment {
 
     /// Makes this the environment that the job's `python`, `pip` and `uv` use.
     pub fn activate(&self, job: Job) -> Job {
-        job.variable("PATH", prepended([self.root.join("bin")], "PATH"))
+        job.variable("PATH", prepended([self.root.join("bin"), self.root.join(SCRIPTS)], "PATH"))
             .variable("VIRTUAL_ENV", &self.root)
             .variable("UV_PYTHON", self.python())
             .variable("UV_PROJECT_ENVIRONMENT", &self.root)
@@ -153,17 +162,27 @@ impl Environment {
         self.metadata().map(|(_, package)| package).collect()
     }
 
-    /// The top-level modules that a package installed here.
+    /// The outermost modules that a package installed here. Those in a namespace have dotted names.
     pub fn modules_of(&self, package: &str) -> BTreeSet<String> {
         let folder = self.metadata().find(|(_, (name, _))| name == package).map(|(folder, _)| folder);
         let record = folder.and_then(|folder| std::fs::read_to_string(folder.join("RECORD")).ok());
         let files = record.iter().flat_map(|record| record.lines()).filter_map(|line| line.split(',').next());
-        files
-            .filter(|file| file.ends_with(".py") || file.ends_with(".so"))
-            .filter_map(|file| file.split(['/', '.']).next().filter(|name| !name.is_empty()))
-            .map(str::to_owned)
-            .collect()
+        let outermost = |file: &str| {
+            let mut folders = file.match_indices('/').map(|(end, _)| &file[..end]);
+            let module = folders.find(|folder| is_importable(&self.site.join(folder))).unwrap_or(file);
+            let stem = module.split('.').next().filter(|stem| !stem.is_empty())?;
+            Some(stem.trim_end_matches("/__init__").replace('/', "."))
+        };
+        files.filter(|file| file.ends_with(".py") || file.ends_with(".so")).filter_map(outermost).collect()
     }
+}
+
+/// Writes a script that runs these words, followed by its own arguments.
+fn write_command(path: &Path, words: &[&OsStr]) -> Result<()> {
+    let words: Vec<Vec<u8>> = words.iter().map(|word| quote(word)).collect();
+    let options = fs_err::OpenOptions::new().write(true).create_new(true).mode(0o755).clone();
+    let script = [b"#!/bin/sh\nexec ", &words.join(&b' ')[..], b" \"$@\"\n"].concat();
+    Ok(options.open(path)?.write_all(&script)?)
 }
 
 /// A search path: these folders, and then those of the variable.

@@ -88,7 +88,7 @@ fn list_files(pages: &[Page], interpreter: &Interpreter) -> Result<Vec<String>> 
         return Ok(Vec::new());
     }
     let mut child = Command::new(&interpreter.executable)
-        .args(["-I", "-c", include_str!("list_files.py")])
+        .args(["-I", "-B", "-c", include_str!("list_files.py")])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -77,7 +77,6 @@ impl<'a> BenchmarkProber<'a> {
         built
             .activate(job)
             .variable("PYTHONPATH", prepended(built.import_path.iter().cloned().chain(site), "PYTHONPATH"))
-            .variable("PYTHONDONTWRITEBYTECODE", "1")
     }
 
     fn prepare(&self, built: &Built, launcher: &Launcher) -> Result<Prepared> {
@@ -122,7 +121,7 @@ impl<'a> BenchmarkProber<'a> {
         }
         fresh_folder(&home)?;
         copy_tree(source, &copy)?;
-        let environment = self.interpreter.layer(&root)?;
+        let environment = self.interpreter.layer(&root, &home.join("bytecode"))?;
         let log = self.folder.new_log(&built.point, "install")?;
         // It imports torch, and pins the version that it finds.
         let job = environment
