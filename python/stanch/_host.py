@@ -5,12 +5,14 @@ from __future__ import annotations
 import gc
 import os
 import sys
+import time
 
 from stanch._devices import DeviceBlock, DeviceUsage, active_backends
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 STANDARD_LIBRARY = [os.path.dirname(os.__file__)]
 MOST_COLLECTIONS = 8
+THREAD_PATIENCE_SECONDS = 1.0
 
 is_forked = False
 
@@ -43,6 +45,23 @@ def collect() -> None:
             break
     # That cache keeps attribute names alive, so it looks like a slow leak.
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+def let_threads_finish() -> None:
+    """A worker thread hands over its result before it lets go of its job."""
+    deadline = time.monotonic() + THREAD_PATIENCE_SECONDS
+    quiet_looks = 0
+    while quiet_looks < 3 and time.monotonic() < deadline and len(tasks := os.listdir("/proc/self/task")) > 1:
+        time.sleep(0.002)
+        quiet_looks = quiet_looks + 1 if sum(map(_is_running, tasks)) <= 1 else 0
+
+
+def _is_running(task: str) -> bool:
+    try:
+        with open(f"/proc/self/task/{task}/stat", "rb") as file:
+            return file.read().rpartition(b") ")[2][:1] in (b"R", b"D")
+    except OSError:
+        return False
 
 
 def drop_workspaces() -> None:

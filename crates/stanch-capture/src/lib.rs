@@ -7,6 +7,7 @@
 //!
 //! Every function here expects the GIL to be held.
 
+mod arenas;
 mod blocks;
 mod census;
 mod exact;

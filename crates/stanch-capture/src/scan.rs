@@ -6,10 +6,12 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashSet;
 use stanch_abi::LARGE_BUFFER;
 use stanch_abi::cpython::{FRAME_CHUNK, offset};
 use stanch_heap::graph::{Adjacency, Edge, Kind, Mark, NodeId, Strength};
 
+use crate::arenas::Arenas;
 use crate::exact::Known;
 use crate::heap::{Contents, Heap, Place};
 use crate::ledger;
@@ -31,6 +33,7 @@ struct Scanner<'a> {
     ownership: Ownership,
     pages: PageMap,
     found: Vec<Edge>,
+    arenas: Arenas,
     /// For each object, how many of its surplus references the scan has found.
     explained: Vec<u8>,
 }
@@ -44,7 +47,7 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
     let owned_handles = settle_handles(heap, &mut known, ownership);
     let explained = vec![0; heap.graph.nodes.len()];
     let mut scanner =
-        Scanner { heap, known: &known, ownership, pages: PageMap::open(), found: Vec::new(), explained };
+        Scanner { heap, known: &known, ownership, pages: PageMap::open(), found: Vec::new(), arenas: Arenas::default(), explained };
     let mut edges = Adjacency::default();
     let mut owned_handles = owned_handles.into_iter().peekable();
     for node in heap.graph.ids() {
@@ -56,7 +59,16 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
         }
         edges.end_node();
     }
-    let explained = scanner.explained;
+    let Scanner { mut explained, arenas, .. } = scanner;
+    let claims = arenas.claims(heap, |node| known.surplus[node as usize] > explained[node as usize].into());
+    if !claims.is_empty() {
+        let held: FxHashSet<_> = claims.iter().map(|claim| (claim.arena, claim.held)).collect();
+        let added = claims.iter().map(|claim| (claim.owner, Edge::new(claim.held, Strength::Scanned)));
+        edges = edges.edited(|from, edge| !held.contains(&(from, edge.node())), added);
+        for claim in claims {
+            explained[claim.held as usize] = explained[claim.held as usize].saturating_add(1);
+        }
+    }
     heap.graph.edges = edges;
     for node in heap.graph.ids() {
         if known.surplus[node as usize] > explained[node as usize].into()
@@ -246,10 +258,16 @@ impl Scanner<'_> {
 
     #[inline(always)]
     fn follow(&mut self, from: NodeId, pointer: usize, strength: Strength) {
-        if let Some(to) = self.heap.blocks.containing(pointer).filter(|&to| to != from)
-            && let Some(weight) = self.weigh(from, to, pointer)
-        {
+        let Some(to) = self.heap.blocks.containing(pointer) else { return };
+        let kind = |node| self.heap.graph.node(node).kind;
+        if kind(to) == Kind::Mapping && self.heap.contents[to as usize] == Contents::Unknown {
+            self.arenas.note_pointer(self.heap, from, pointer);
+        }
+        if let Some(weight) = (to != from).then(|| self.weigh(from, to, pointer)).flatten() {
             self.found.push(Edge::new(to, weight.max(strength)));
+            if (kind(from), kind(to)) == (Kind::Mapping, Kind::Object) {
+                self.arenas.note_object();
+            }
         }
     }
 

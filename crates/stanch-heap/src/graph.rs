@@ -120,6 +120,19 @@ impl Adjacency {
             .for_each(|edge| *edge = Edge::new(from, Strength::Doubtful));
     }
 
+    /// A copy with the edges that `keep` accepts, and those in `added`, which is in order of node.
+    pub fn edited(&self, keep: impl Fn(NodeId, Edge) -> bool, added: impl Iterator<Item = (NodeId, Edge)>) -> Self {
+        let (mut copy, mut added) = (Self::default(), added.peekable());
+        for node in 0..self.node_count() as NodeId {
+            copy.edges.extend(self.of(node).iter().filter(|&&edge| keep(node, edge)));
+            while let Some((_, edge)) = added.next_if(|&(from, _)| from == node) {
+                copy.push(edge);
+            }
+            copy.end_node();
+        }
+        copy
+    }
+
     pub fn node_count(&self) -> usize {
         self.starts.len() - 1
     }

@@ -8,7 +8,8 @@ pub trait Names {
     fn node(&self, node: NodeId) -> NodeName;
     /// Names the link that leaves `path[0]`. The path has at least two nodes.
     fn hop(&self, path: &[NodeId]) -> Hop;
-    fn has_stack(&self, node: NodeId) -> bool;
+    /// The same for nodes with one stack. None when no stack was recorded.
+    fn stack_id(&self, node: NodeId) -> Option<u32>;
     /// Innermost frame first, without the allocator's and the interpreter's own.
     fn stack(&self, node: NodeId) -> Vec<Frame>;
     /// The limit of a container that has one, such as an `lru_cache`.

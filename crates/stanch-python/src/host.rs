@@ -34,6 +34,10 @@ impl<'py> Host<'py> {
         self.0.call_method0("collect").map(drop)
     }
 
+    pub fn let_threads_finish(&self) -> PyResult<()> {
+        self.0.call_method0("let_threads_finish").map(drop)
+    }
+
     pub fn allocated_on_devices(&self) -> PyResult<Vec<(String, u64)>> {
         self.0.call_method0("allocated_on_devices")?.extract()
     }

@@ -124,6 +124,7 @@ impl Meter {
     /// Collects, and explains the payload of the first step that is still alive.
     fn check_release(&self, py: Python) -> PyResult<()> {
         let (mut state, host) = (self.exclusive()?, Host::new(py)?);
+        host.let_threads_finish()?;
         host.collect()?;
         state.note_first_step(&host)?;
         let outcome = state.answer_now(&host, Question::Release)?;
@@ -133,7 +134,9 @@ impl Meter {
 
     /// Collects, and explains the payload that this frees.
     fn check_cycles(&self, py: Python) -> PyResult<()> {
-        self.exclusive()?.collect(&Host::new(py)?, true).map(drop)
+        let host = Host::new(py)?;
+        host.let_threads_finish()?;
+        self.exclusive()?.collect(&host, true).map(drop)
     }
 
     /// No further step will come.

@@ -43,7 +43,7 @@ pub fn of_stack(what: &str, stack: &[Frame]) -> String {
 }
 
 /// Native names come and go with a build's symbols, so the library stands for them.
-fn made_in(stack: &[Frame]) -> String {
+pub fn made_in(stack: &[Frame]) -> String {
     let library = stack.first().filter(|frame| frame.line.is_none()).map(|frame| library_name(&frame.file));
     let function = stack.iter().find(|frame| frame.line.is_some()).map(|frame| frame.function.as_str());
     match (library, function) {

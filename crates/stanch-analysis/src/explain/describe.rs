@@ -25,6 +25,7 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
     let graph = survey.graph;
     let (target, count) = representative(survey, subject.counted);
     let path = survey.tree.path(target);
+    if let Ok(mut f) = std::fs::OpenOptions::new().append(true).open("/tmp/dbg") { use std::io::Write; for w in path.windows(2).take(40) { writeln!(f, "{:?} {:?} {:?} {} y={}", graph.strength(w[0], w[1]), w[1], graph.node(w[1]), names.node(w[1]).text, survey.is_young(w[1])).ok(); } writeln!(f).ok(); } //DBG
     let orphan = survey.orphans.get(&path[0]);
     let is_proven = graph.complete && survey.is_young(path[0]);
     let (held_by, trails) = match orphan {
@@ -35,7 +36,12 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
         Some((Fate::Lost, _)) if path.len() > 1 => (HeldBy::Unknown, vec![Trail::new(graph, names, &path)]),
         None if survey.tree.has(target) => {
             let held_by = if is_believable(survey, &path, subject) { HeldBy::Root } else { HeldBy::Unknown };
-            (held_by, routes::from_root(survey, names, &path, subject.is_many))
+            let mut trails = routes::from_root(survey, names, &path, subject.is_many);
+            // A route that may be no more than a stale pointer is shown, but nobody is told to cut it.
+            for step in trails.iter_mut().flat_map(|trail| &mut trail.steps) {
+                step.cut &= held_by == HeldBy::Root;
+            }
+            (held_by, trails)
         }
         _ => (HeldBy::Unknown, Vec::new()),
     };
@@ -136,7 +142,7 @@ fn stack_like(
         let differs = (own.kind, own.class) != (model.1.kind, model.1.class);
         (node != model.0, differs, own.size.abs_diff(model.1.size), own.birth)
     };
-    let nearest = members.iter().copied().filter(|&node| names.has_stack(node)).min_by_key(distance);
+    let nearest = members.iter().copied().filter(|&node| names.stack_id(node).is_some()).min_by_key(distance);
     nearest.map(|node| names.stack(node)).unwrap_or_default()
 }
 

@@ -6,12 +6,14 @@ mod dominators;
 mod orphans;
 mod reach;
 mod routes;
+mod sites;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod trail;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
@@ -46,7 +48,7 @@ pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect
     // A value that is replaced in every step is as old as the entry that holds it.
     let mut births: Vec<u16> = graph.nodes.iter().map(|node| node.birth).collect();
     let mut measured = Vec::new();
-    for group in survey.groups() {
+    for group in survey.groups(names) {
         let mut sizes = [0; 4];
         for &node in &group.members {
             let holder = survey.tree.parent(node).filter(|&parent| survey.is_young(parent));
@@ -103,9 +105,14 @@ pub fn cycles(graph: &Graph, names: &dyn Names, freed: &[NodeId]) -> Vec<Suspect
 fn by_cause(survey: &Survey, names: &dyn Names, check: Check, wanted: &FxHashSet<NodeId>) -> Vec<Suspect> {
     let mut sets: Vec<(Vec<NodeId>, bool)> = Vec::new();
     let mut unplaced = wanted.clone();
-    for mut group in survey.groups() {
+    for mut group in survey.groups(names) {
         group.members.retain(|node| unplaced.remove(node));
-        sets.push((group.members, group.entries > 1));
+        // Cutting the group's link does not free what has other holders too.
+        let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for &node in &group.members {
+            parts.entry(routes::other_anchors(survey, node)).or_default().push(node);
+        }
+        sets.extend(parts.into_values().map(|nodes| (nodes, group.entries > 1)));
     }
     let mut rest: Vec<_> = unplaced.into_iter().collect();
     rest.sort_unstable();
@@ -168,6 +175,9 @@ fn merge(parts: impl Iterator<Item = Suspect>) -> Vec<Suspect> {
             Some(whole) => {
                 whole.finding.bytes += part.finding.bytes;
                 whole.finding.total_bytes += part.finding.total_bytes;
+                if whole.finding.held_by == HeldBy::Root {
+                    routes::add_other_cuts(&mut whole.finding.paths, part.finding.paths);
+                }
                 whole.largest_item = whole.largest_item.max(part.largest_item);
                 (0..3).for_each(|index| whole.stretches[index] += part.stretches[index]);
             }

@@ -3,14 +3,17 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
-use stanch_heap::graph::{Kind, NodeId, Strength};
+use stanch_heap::graph::{Kind, Mark, NodeId, Strength};
 use stanch_heap::names::{Names, Role};
 
 use super::orphans::{Component, Fate};
 use super::survey::Survey;
 use super::trail::Trail;
+use crate::report::Link;
 
-const MOST_ROUTES: usize = 4;
+const MOST_ROUTES: usize = 8;
+/// How many nodes above a payload are searched for further holders.
+const NEAR: usize = 64;
 
 /// The position at which a path enters young memory for the last time.
 pub fn entry(survey: &Survey, path: &[NodeId]) -> usize {
@@ -70,10 +73,50 @@ fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Opt
         .find(|&index| frees(index))
 }
 
+/// A variable is a link of its own, but the items of one collection go together.
+fn anchor(survey: &Survey, holder: NodeId, held: NodeId) -> (NodeId, NodeId) {
+    (holder, if survey.graph.has(holder, Mark::Namespace) { held } else { holder })
+}
+
+/// Where the old heap holds a node, if it does so in more than one place.
+pub fn other_anchors(survey: &Survey, node: NodeId) -> Vec<(NodeId, NodeId)> {
+    let (mut seen, mut anchors) = (vec![node], Vec::new());
+    for next in 0..NEAR {
+        let Some(&held) = seen.get(next) else { break };
+        let holders = survey.holders().of(held).iter().filter(|edge| edge.strength() != Strength::Doubtful);
+        for holder in holders.map(|edge| edge.node()).filter(|&holder| survey.tree.has(holder)).take(NEAR) {
+            if !survey.is_young(holder) {
+                anchors.push(anchor(survey, holder, held));
+            } else if !seen.contains(&holder) {
+                seen.push(holder);
+            }
+        }
+    }
+    anchors.sort_unstable();
+    anchors.dedup();
+    if anchors.len() > 1 { anchors } else { Vec::new() }
+}
+
+/// Adds the routes of another part of one cause that have a link to cut of their own.
+pub fn add_other_cuts(paths: &mut Vec<Vec<Link>>, others: Vec<Vec<Link>>) {
+    let up_to_cut = |path: &[Link]| -> Option<Vec<_>> {
+        let links = &path[..=path.iter().position(|link| link.cut)?];
+        let is_name = |edge: &&String| !edge.starts_with('[') || edge.starts_with("['");
+        let names = links.iter().filter_map(|link| link.edge.as_ref().filter(is_name));
+        Some(std::iter::once(&links[0].node).chain(names).cloned().collect())
+    };
+    for other in others {
+        let cut = up_to_cut(&other);
+        if cut.is_some() && paths.len() < MOST_ROUTES && paths.iter().all(|path| up_to_cut(path) != cut) {
+            paths.push(other);
+        }
+    }
+}
+
 /// Routes that enter the young memory somewhere else, found by walking back from the target.
 fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
-    let target = path[path.len() - 1];
-    let mut anchors = vec![path[entry(survey, path).saturating_sub(1)]];
+    let (target, entry) = (path[path.len() - 1], entry(survey, path));
+    let mut anchors = vec![anchor(survey, path[entry.saturating_sub(1)], path[entry])];
     let mut towards: FxHashMap<NodeId, NodeId> = FxHashMap::from_iter([(target, target)]);
     let mut queue = VecDeque::from([target]);
     let mut routes = Vec::new();
@@ -83,16 +126,16 @@ fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
             if towards.contains_key(&holder) || !survey.dominators().reaches(holder) {
                 continue;
             }
-            towards.insert(holder, node);
             if survey.is_young(holder) {
+                towards.insert(holder, node);
                 queue.push_back(holder);
-            } else if !anchors.contains(&holder) && routes.len() + 1 < MOST_ROUTES {
+            } else if !anchors.contains(&anchor(survey, holder, node)) && routes.len() + 1 < MOST_ROUTES {
                 let mut route = survey.tree.path(holder);
-                if route.iter().all(|&node| node == holder || !towards.contains_key(&node)) {
+                if route.iter().all(|node| !towards.contains_key(node)) {
                     route.extend(std::iter::successors(Some(node), |&node| {
                         Some(towards[&node]).filter(|_| node != target)
                     }));
-                    anchors.push(holder);
+                    anchors.push(anchor(survey, holder, node));
                     routes.push(route);
                 }
             }

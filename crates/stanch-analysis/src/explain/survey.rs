@@ -5,10 +5,12 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stanch_heap::graph::{Adjacency, Graph, Kind, Mark, NodeId, Strength};
+use stanch_heap::names::Names;
 
 use super::dominators::Dominators;
 use super::orphans::{self, Component, Fate};
 use super::reach::Tree;
+use super::sites::Sites;
 
 /// With this many young values of one type, a namespace is being used as a collection.
 const CROWDED: usize = 16;
@@ -103,9 +105,10 @@ impl<'a> Survey<'a> {
     }
 
     /// Puts each young node in one group. Nodes share a group when their paths have one shape.
-    pub fn groups(&self) -> Vec<Group> {
+    pub fn groups(&self, names: &dyn Names) -> Vec<Group> {
         const NO_GROUP: u32 = u32::MAX;
-        let mut keys = Keys { survey: self, shapes: FxHashMap::default(), slots: FxHashMap::default() };
+        let sites = Sites::new(self, names);
+        let mut keys = Keys { survey: self, sites, shapes: FxHashMap::default(), slots: FxHashMap::default() };
         let mut group_of = vec![NO_GROUP; self.graph.nodes.len()];
         let mut by_key = FxHashMap::default();
         let mut groups: Vec<Group> = Vec::new();
@@ -128,6 +131,7 @@ impl<'a> Survey<'a> {
 
 struct Keys<'s, 'g> {
     survey: &'s Survey<'g>,
+    sites: Sites,
     shapes: FxHashMap<NodeId, u64>,
     /// For each namespace, which variable holds each value; none for values in a crowd.
     slots: FxHashMap<NodeId, FxHashMap<NodeId, usize>>,
@@ -169,8 +173,8 @@ impl Keys<'_, '_> {
             let shape = match (tree.parent(node), orphans.get(&node)) {
                 (None, None) => FxBuildHasher.hash_one(node),
                 (None, Some((fate, _))) => {
-                    let size = (own.class == 0).then(|| own.size.checked_ilog2());
-                    FxBuildHasher.hash_one((fate, own.kind, own.class, size, self.survey.is_young(node)))
+                    let site = self.sites.of(node, own);
+                    FxBuildHasher.hash_one((fate, own.kind, own.class, site, self.survey.is_young(node)))
                 }
                 (Some(parent), _)
                     if graph.node(parent).kind == Kind::Native

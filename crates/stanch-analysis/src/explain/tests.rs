@@ -89,8 +89,8 @@ impl Names for Sketch {
         Hop { label: link.and_then(|(_, label)| label.clone()), edges: 1 }
     }
 
-    fn has_stack(&self, _: NodeId) -> bool {
-        false
+    fn stack_id(&self, _: NodeId) -> Option<u32> {
+        None
     }
 
     fn stack(&self, _: NodeId) -> Vec<Frame> {

@@ -107,9 +107,9 @@ impl Watch {
                         && !track.is(Stepping::Time)
                 });
             }
-            found.findings.extend(copy_on_write(track));
+            found.findings.extend(growth::copy_on_write(track));
             for finding in &mut found.findings {
-                finding.bytes = if is_lead { finding.bytes } else { finding.total_bytes / lead.step.max(1) };
+                finding.bytes = (finding.bytes as f64 * track.step as f64 / lead.step.max(1) as f64).round() as u64;
             }
             for (check, question) in [(Check::Release, Question::Release), (Check::Cycles, Question::Cycles)]
             {
@@ -176,17 +176,6 @@ impl Watch {
 
 const BLIND: &str =
     "stanch could not see every allocation: its ledger was not loaded, or had no memory for its own tables.";
-
-fn copy_on_write(track: &Track) -> Option<Finding> {
-    let (_, suspects) = track.suspects(|question| question == Question::Copied).pop()?;
-    let copied = track.copied();
-    // A collection in the worker dirties pages too, but those of no one container.
-    let finding = suspects
-        .first()
-        .map(|suspect| &suspect.finding)
-        .filter(|finding| finding.bytes >= super::schedule::MUCH_COPIED / 4)?;
-    Some(Finding { bytes: copied / track.step.max(1), total_bytes: copied, ..finding.clone() })
-}
 
 /// A program's collections each find the same rings again.
 fn largest_of_each_cause<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Finding> {

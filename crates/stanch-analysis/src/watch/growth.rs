@@ -3,6 +3,7 @@
 use stanch_heap::levels::kind;
 use stanch_heap::protocol::{Question, Stepping};
 
+use super::schedule::MUCH_COPIED;
 use super::track::Track;
 use super::trend::{self, Trend};
 use super::{MIB, Settings};
@@ -89,9 +90,11 @@ pub fn assess(track: &Track, settings: &Settings, room: u64, has_failed: bool) -
         }
     } else if movement.rising > rate / 2.0
         && was_rising
-        && (track.is(Stepping::Driven) || grown >= MATERIAL as f64)
+        && ((track.is(Stepping::Driven) && window[3] >= 64) || grown >= MATERIAL as f64)
     {
         assessment.findings.push(sized(unexplained(track, window), rest, track.step));
+    } else if movement.rising > rate / 2.0 && was_rising && track.is(Stepping::Driven) {
+        assessment.doubt = too_few().doubt;
     } else if grown >= MATERIAL as f64 {
         let (size, first, last) = (bytes(grown as u64), count(window[0]), count(window[3]));
         assessment.doubt = Some(format!(
@@ -99,6 +102,18 @@ pub fn assess(track: &Track, settings: &Settings, room: u64, has_failed: bool) -
         ));
     }
     assessment
+}
+
+pub fn copy_on_write(track: &Track) -> Option<Finding> {
+    let (_, suspects) = track.suspects(|question| question == Question::Copied).pop()?;
+    // A collection in the worker dirties pages too, but those of no one container.
+    let finding = &suspects.first().filter(|suspect| suspect.finding.bytes >= MUCH_COPIED / 4)?.finding;
+    let mean = track.copied() as f64 / track.step.max(1) as f64;
+    let rate = match trend::trend(track.series.get(kind::COPIED)?, track.window(0)?) {
+        Trend::Rising(rate) if rate > mean / 4.0 => rate.min(mean),
+        _ => mean,
+    };
+    Some(Finding { bytes: rate as u64, total_bytes: track.copied(), ..finding.clone() })
 }
 
 fn sized(finding: Finding, rate: f64, steps: u64) -> Finding {

@@ -19,7 +19,7 @@ use stanch_heap::protocol::{self, Order, Question, Stepping};
 use self::schedule::Situation;
 use self::track::Track;
 use crate::explain::Suspect;
-use crate::report::Check;
+use crate::report::{Check, HeldBy};
 
 pub type Message = protocol::Message<Suspect>;
 pub type Answer = protocol::Answer<Suspect>;
@@ -154,7 +154,7 @@ impl Watch {
                 .conclude(Ending::default())
                 .findings
                 .iter()
-                .any(|finding| finding.check == Check::Growth))
+                .any(|finding| finding.check == Check::Growth && finding.held_by != HeldBy::Unknown))
     }
 
     /// Whether the driven process has gone on for much longer than this one, as when each call starts its own workers.

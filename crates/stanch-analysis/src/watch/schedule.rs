@@ -250,10 +250,7 @@ impl Track {
                 captures > 1
                     || growth::assess(self, situation.settings, situation.host_room, false).is_explained
             }
-            Question::Copied => !self
-                .suspects(|question| question == Question::Copied)
-                .iter()
-                .all(|(_, found)| found.is_empty()),
+            Question::Copied => growth::copy_on_write(self).is_some(),
             _ => false,
         };
     }

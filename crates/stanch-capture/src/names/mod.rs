@@ -51,8 +51,8 @@ impl Names for Namer<'_> {
         self.name_hop(path)
     }
 
-    fn has_stack(&self, node: NodeId) -> bool {
-        self.heap.stacks.contains_key(&node)
+    fn stack_id(&self, node: NodeId) -> Option<u32> {
+        self.heap.stacks.get(&node).copied()
     }
 
     fn stack(&self, node: NodeId) -> Vec<Frame> {

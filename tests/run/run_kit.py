@@ -1,0 +1,121 @@
+"""Runs the real `stanch run` on small programs."""
+
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+# Further interpreters to run on, separated as in PATH.
+PYTHONS = [sys.executable, *filter(None, os.environ.get("STANCH_TEST_PYTHONS", "").split(os.pathsep))]
+PATIENCE = 240
+MIB = 1 << 20
+
+
+@functools.cache
+def ask(python, expression):
+    code = f"import sys, importlib.util, importlib.metadata; print({expression})"
+    return subprocess.check_output([python, "-c", code], text=True).strip()
+
+
+def has(python, module):
+    return ask(python, f"bool(importlib.util.find_spec({module!r}))") == "True"
+
+
+def label(python):
+    torch = "-torch" + ask(python, "importlib.metadata.version('torch')") if has(python, "torch") else ""
+    return ask(python, "'%d.%d' % sys.version_info[:2]") + torch
+
+
+def hear_interrupts():
+    """A job in the background starts with SIGINT ignored, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def route(path):
+    """A path on one line, with `!` on the link to cut."""
+    links = (f"{'!' * link.get('cut', False)}{link.get('edge') or '~'} {link['node']}" for link in path[1:])
+    return " ".join([path[0]["node"], *links])
+
+
+@dataclass
+class Result:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict
+
+    def __repr__(self):
+        return f"exit {self.status}\n{self.stdout}\n{self.stderr}"
+
+    def leaks(self):
+        assert (self.status, self.report["verdict"]) == (1, "leak"), self
+        return self.report["findings"]
+
+    def leak(self):
+        assert len(self.leaks()) == 1, self
+        return self.leaks()[0]
+
+    def notes(self, verdict="clean"):
+        assert (self.status, self.report["verdict"]) == (0 if verdict == "clean" else 125, verdict), self
+        return "\n".join(self.report["notes"])
+
+    def doubt(self):
+        return self.notes("inconclusive")
+
+
+class Runner:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.report_file = self.folder / "report.json"
+
+    def write(self, name, source):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(textwrap.dedent(source).lstrip("\n"))
+
+    def start(self, *arguments, python=sys.executable, env=None):
+        self.report_file.unlink(missing_ok=True)
+        return subprocess.Popen(
+            ["stanch", "run", "--python", python, "--json", self.report_file, *map(str, arguments)],
+            cwd=self.folder,
+            env={**os.environ, "OMP_NUM_THREADS": "1", **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+            preexec_fn=hear_interrupts,
+        )
+
+    def finish(self, process, stdin=""):
+        try:
+            stdout, stderr = process.communicate(stdin, timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+        report = json.loads(self.report_file.read_text()) if self.report_file.exists() else {}
+        return Result(process.returncode, stdout, stderr, report)
+
+    def __call__(self, *arguments, stdin="", **options):
+        return self.finish(self.start(*arguments, **options), stdin)
+
+    def function(self, source, *flags, **options):
+        self.write("work.py", source)
+        return self(*flags, "work.py:step", **options)
+
+    def program(self, source, *flags, **options):
+        self.write("main.py", source)
+        return self(*flags, "main.py", **options)
+
+    def alone(self, *arguments, python=sys.executable, env=None, stdin=""):
+        """What the same interpreter prints without stanch."""
+        environment = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
+        done = subprocess.run(
+            [python, *arguments], cwd=self.folder, env=environment, input=stdin, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout

@@ -1,0 +1,75 @@
+"""Cuts the links that a report marks, and asks the allocator what that freed."""
+
+import json
+
+import pytest
+
+WORK = """
+    import os, random
+
+    class Box:
+        pass
+
+    def step():
+        chance = random.Random(int(os.environ["SEED"]))
+        buffers = [bytearray(chance.randrange(1 << 20, 4 << 20)) for _ in range(12)]
+        for name in ["first", "second", "third", "fourth", "fifth"]:
+            box = globals()[name] = Box()
+            box.items = chance.sample(buffers, 2)
+            box.table = {"one": chance.choice(buffers)}
+"""
+
+CUT = """
+    import ctypes, json, sys, work
+
+    class Statistics(ctypes.Structure):
+        _fields_ = [("fields", ctypes.c_size_t * 10)]
+
+    def in_use(libc=ctypes.CDLL(None)):
+        libc.mallinfo2.restype = Statistics
+        fields = libc.mallinfo2().fields
+        return fields[4] + fields[7]
+
+    work.step()
+    places = set()
+    for path in json.loads(sys.argv[1]):
+        end = next(index for index, link in enumerate(path) if link.get("cut"))
+        places.add("work" + "".join(link["edge"] for link in path[1 : end + 1]))
+    before = in_use()
+    for place in sorted(places, reverse=True):
+        exec(f"{place} = None")
+    print(before - in_use())
+"""
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_marked_links_free_what_was_promised(run, seed):
+    settings = {"SEED": str(seed)}
+    findings = run.function(WORK, "--check=release", env=settings).leaks()
+    run.write("cut.py", CUT)
+
+    def freed(findings):
+        paths = [path for finding in findings for path in finding["paths"]]
+        return int(run.alone("cut.py", json.dumps(paths), env=settings))
+
+    assert freed(findings) == pytest.approx(sum(finding["bytes"] for finding in findings), rel=0.02)
+    # Cutting one finding's links may free part of another too, but never less than its own size.
+    for finding in findings:
+        assert freed([finding]) >= 0.98 * finding["bytes"], finding
+
+
+def test_an_autograd_graph_goes_with_its_link(run, torch_python):
+    work = """
+        import torch
+
+        layer = torch.nn.Linear(512, 512)
+        totals = {"loss": 0}
+
+        def step():
+            for _ in range(8):
+                totals["loss"] += layer(torch.randn(512, 512)).tanh().square().mean()
+    """
+    finding = run.function(work, "--check=release", python=torch_python).leak()
+    run.write("cut.py", CUT)
+    freed = int(run.alone("cut.py", json.dumps(finding["paths"]), python=torch_python))
+    assert freed == pytest.approx(finding["bytes"], rel=0.02)

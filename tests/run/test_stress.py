@@ -1,0 +1,155 @@
+"""Programs that are hard on the ledger and the capture. Each also leaks, so that it is captured."""
+
+import glob
+import textwrap
+
+import pytest
+
+HAZARDS = {
+    "64 threads": """
+        import threading
+        go, done = threading.Barrier(65), threading.Barrier(65)
+        def churn():
+            while True:
+                go.wait()
+                [bytearray(size) for size in (10, 1000, 200_000)]
+                done.wait()
+        for _ in range(64):
+            threading.Thread(target=churn, daemon=True).start()
+        def hazard():
+            go.wait(), done.wait()
+    """,
+    "threads that allocate without the GIL": """
+        import threading, zlib
+        def churn():
+            while True:
+                zlib.decompress(zlib.compress(bytes(50_000)))
+        for _ in range(2):
+            threading.Thread(target=churn, daemon=True).start()
+        def hazard():
+            pass
+    """,
+    "a fork in each step": """
+        import os
+        def hazard():
+            if (pid := os.fork()) == 0:
+                os._exit(len(bytes(7)))
+            assert os.wait() == (pid, 7 << 8)
+    """,
+    "exec": """
+        import subprocess
+        def hazard():
+            assert subprocess.check_output(["echo", "word"]) == b"word\\n"
+    """,
+    "dlopen and dlclose": """
+        import _ctypes, os
+        def hazard():
+            _ctypes.dlclose(_ctypes.dlopen(os.environ["HOLDERS"]))
+    """,
+    "subinterpreters": """
+        import sys
+        module = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+        other = module.create()
+        def hazard():
+            module.run_string(other, "data = [bytes(1000) for _ in range(10)]")
+        import atexit; atexit.register(module.destroy, other)
+    """,
+    "gc.freeze": """
+        import gc
+        def hazard():
+            gc.freeze()
+    """,
+    "objects that misbehave": """
+        import os
+        def never(*_):
+            os._exit(77)
+        class Meta(type):
+            __repr__ = __getattr__ = __instancecheck__ = never
+        class Hostile(metaclass=Meta):
+            __repr__ = __str__ = __getattr__ = __getattribute__ = __eq__ = __len__ = __sizeof__ = never
+            __class__ = property(never)
+            __hash__ = object.__hash__
+        class Phoenix:
+            def __del__(self):
+                globals()["risen"] = self
+        def hazard():
+            kept.append({Hostile(): Hostile()})
+            bird = Phoenix()
+            bird.me = bird
+    """,
+    "unmapped and guard pages": """
+        import ctypes, mmap
+        libc = ctypes.CDLL(None)
+        pages = mmap.mmap(-1, 3 * 4096, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        pages.write(bytes(3 * 4096))
+        start = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+        assert libc.mprotect(ctypes.c_void_p(start), 4096, 0) == 0
+        assert libc.syscall(11, ctypes.c_void_p(start + 4096), ctypes.c_size_t(4096)) == 0
+        block = ctypes.c_void_p()
+        libc.posix_memalign(ctypes.byref(block), 4096, 8192)
+        assert libc.mprotect(block, 4096, 0) == 0
+        import atexit, os; atexit.register(lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(pages)))
+        def hazard():
+            pass
+    """,
+    "tracemalloc": """
+        import tracemalloc
+        tracemalloc.start()
+        def hazard():
+            pass
+    """,
+}
+STEP = "\nkept = []\ndef step():\n    hazard()\n    kept.append(bytes(100_000))\n"
+
+
+def check(result):
+    finding = result.leaks()[0]
+    assert finding["cause"] == "work > kept" and result.stderr == "", result
+    assert finding["bytes"] == pytest.approx(100_000, rel=0.05)
+
+
+@pytest.mark.parametrize("hazard", HAZARDS)
+def test_hazard(run, python, holders, hazard):
+    check(run.function(textwrap.dedent(HAZARDS[hazard]) + STEP, "--steps=64", python=python, env=holders))
+
+
+def test_greenlets(run):
+    source = """
+        import greenlet
+        def dive(depth):
+            return dive(depth - 1) if depth else [greenlet.getcurrent().parent.switch() for _ in range(999)]
+        divers = [greenlet.greenlet(dive) for _ in range(50)]
+        def hazard():
+            [diver.switch(30) for diver in divers]
+    """
+    check(run.function(textwrap.dedent(source) + STEP, "--steps=64"))
+
+
+@pytest.mark.parametrize("setting", ["PYTHONMALLOC=malloc", "PYTHONMALLOC=debug", "PYTHONDEVMODE=1"])
+def test_other_python_allocators(run, python, setting):
+    source = "def hazard(): pass" + STEP
+    check(run.function(source, "--steps=64", python=python, env=dict([setting.split("=")])))
+
+
+@pytest.mark.parametrize("library", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
+def test_on_top_of_a_preloaded_allocator(run, library):
+    found = glob.glob(f"/usr/lib*/{library}") + glob.glob(f"/usr/lib/*/{library}")
+    if not found:
+        pytest.skip(f"{library} is not installed")
+    source = "import torch\ndef hazard(): torch.ones(1000).sum()" + STEP
+    check(run.function(source, "--steps=64", env={"LD_PRELOAD": found[0]}))
+
+
+@pytest.mark.parametrize("spare", [8, 64])
+def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, python, spare):
+    source = f"""
+        import resource
+        used = int(open("/proc/self/statm").read().split()[0]) * 4096
+        resource.setrlimit(resource.RLIMIT_AS, (used + ({spare} << 20),) * 2)
+        kept = []
+        for _ in range(100):
+            kept.append(bytes(30_000))
+        print("done")
+    """
+    result = run.program(source, python=python)
+    assert result.stdout.startswith("done\n") and result.status in (1, 125) and result.stderr == "", result
