@@ -55,7 +55,7 @@ PLAIN = {
         "import ctypes\ndef step(): ctypes.pythonapi.Py_IncRef(ctypes.py_object(bytes(9000)))",
         "Py_DECREF",
     ),
-    "free": ("import ctypes\nlibc = ctypes.CDLL(None)\ndef step(): libc.malloc(9000)", "without freeing"),
+    "free": ("import ctypes\nlibc = ctypes.CDLL(None)\ndef step(): libc.malloc(9000)", "does not free"),
 }
 
 CYCLES = {

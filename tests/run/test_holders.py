@@ -162,6 +162,7 @@ def test_an_object_that_keeps_its_references_in_a_private_arena(run, holders):
     """
     finding = run.function(source, "--steps=300", env=holders).leak()
     assert (finding["held_by"], route(finding["paths"][0])) == ("cycle", "Model !.validator PyCapsule ~ Model")
+    assert "tp_traverse" in finding["advice"]
 
 
 def test_mappings_count_by_their_resident_pages(run):

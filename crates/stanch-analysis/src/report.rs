@@ -145,6 +145,9 @@ pub struct Link {
     pub exact: Option<bool>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+    /// From this node on, the path is the same as an earlier one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub joins: bool,
     /// The source file or library that defines the node, when known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,

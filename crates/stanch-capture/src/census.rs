@@ -172,6 +172,9 @@ impl Classifier {
                 if info.exports_buffer && block.len() >= LARGE_BUFFER {
                     heap.mark(node, Mark::Payload);
                 }
+                if matches!(info.shape, Shape::Method | Shape::Function) {
+                    heap.mark(node, Mark::Detour);
+                }
                 if matches!(
                     info.shape,
                     Shape::Other | Shape::Frame | Shape::Generator | Shape::Function | Shape::Type

@@ -46,8 +46,15 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
     let ownership = Ownership::of_loaded_torch();
     let owned_handles = settle_handles(heap, &mut known, ownership);
     let explained = vec![0; heap.graph.nodes.len()];
-    let mut scanner =
-        Scanner { heap, known: &known, ownership, pages: PageMap::open(), found: Vec::new(), arenas: Arenas::default(), explained };
+    let mut scanner = Scanner {
+        heap,
+        known: &known,
+        ownership,
+        pages: PageMap::open(),
+        found: Vec::new(),
+        arenas: Arenas::default(),
+        explained,
+    };
     let mut edges = Adjacency::default();
     let mut owned_handles = owned_handles.into_iter().peekable();
     for node in heap.graph.ids() {

@@ -51,7 +51,7 @@ impl Outputs {
     /// Prints the report and writes each file that was asked for.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
         self.write_forms(
-            |colour| terminal::report(report, colour),
+            |colour| terminal::report(&with_short_paths(report), colour),
             |form| match form {
                 Form::Json => saved::to_json(report).into_bytes(),
                 Form::Html => html::report(report).into_bytes(),
@@ -148,6 +148,18 @@ impl BaselineOptions {
             outcome => outcome,
         }
     }
+}
+
+/// The user's own files, named from the current folder.
+fn with_short_paths(report: &Report) -> Report {
+    let (mut report, folder) = (report.clone(), std::env::current_dir().unwrap_or_default());
+    let frames = report.findings.iter_mut().flat_map(|finding| &mut finding.allocated_at);
+    for frame in frames.filter(|frame| frame.own) {
+        if let Ok(relative) = Path::new(&frame.file).strip_prefix(&folder) {
+            frame.file = relative.to_string_lossy().into_owned();
+        }
+    }
+    report
 }
 
 fn print(mut stream: impl Write + IsTerminal, text: impl Fn(bool) -> String) -> io::Result<()> {

@@ -36,6 +36,8 @@ pub enum Mark {
     Overcounted = 4,
     /// A block with C++ type information.
     Typed = 8,
+    /// A bound method or a function: a way to an object that nobody would think of first.
+    Detour = 16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,7 +123,11 @@ impl Adjacency {
     }
 
     /// A copy with the edges that `keep` accepts, and those in `added`, which is in order of node.
-    pub fn edited(&self, keep: impl Fn(NodeId, Edge) -> bool, added: impl Iterator<Item = (NodeId, Edge)>) -> Self {
+    pub fn edited(
+        &self,
+        keep: impl Fn(NodeId, Edge) -> bool,
+        added: impl Iterator<Item = (NodeId, Edge)>,
+    ) -> Self {
         let (mut copy, mut added) = (Self::default(), added.peekable());
         for node in 0..self.node_count() as NodeId {
             copy.edges.extend(self.of(node).iter().filter(|&&edge| keep(node, edge)));

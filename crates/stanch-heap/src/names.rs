@@ -43,6 +43,14 @@ pub struct Hop {
     pub label: Option<Label>,
     /// How many edges the link covers. An attribute kept in a `__dict__` covers two.
     pub edges: usize,
+    /// What to call both ends of a named link between blocks that are otherwise left out.
+    pub ends: Option<&'static str>,
+}
+
+impl Hop {
+    pub fn new(label: Option<Label>, edges: usize) -> Self {
+        Self { label, edges, ends: None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

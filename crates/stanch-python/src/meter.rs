@@ -202,7 +202,11 @@ impl Meter {
 
 /// The live bytes that may be payload, but whose births the ledger does not count.
 fn undated(host: &Host) -> PyResult<u64> {
-    Ok(gauge::mapped_bytes() + host.allocated_on_devices()?.iter().map(|(_, level)| level).sum::<u64>())
+    Ok(gauge::mapped_bytes() + on_devices(host)?)
+}
+
+fn on_devices(host: &Host) -> PyResult<u64> {
+    Ok(host.allocated_on_devices()?.iter().map(|(_, level)| level).sum())
 }
 
 impl State {
@@ -293,7 +297,10 @@ impl State {
                 || self.order.stacks == Some(0)
                 || self.order.explain_garbage
             {
-                levels.collected = self.collect(host, self.order.explain_garbage)?;
+                // Imports and set-up leave garbage of their own, once.
+                let is_warm = self.settled.is_some();
+                levels.collected =
+                    self.collect(host, self.order.explain_garbage && is_warm)? * u64::from(is_warm);
                 self.settled = Some(level(&mut self.gauge)?);
             }
         }
@@ -329,7 +336,9 @@ impl State {
 
     /// Returns how much payload went.
     fn collect(&mut self, host: &Host, explain: bool) -> PyResult<u64> {
-        let payload = || PyResult::Ok(gauge::totals().payload.max(0) as u64 + undated(host)?);
+        // An allocator may give up its pages at any time, so only a capture can tell a freed mapping from that.
+        let mapped = || if explain { gauge::mapped_bytes() } else { 0 };
+        let payload = || PyResult::Ok(gauge::totals().payload.max(0) as u64 + mapped() + on_devices(host)?);
         let parked = if explain { Some(Parked::new(self.context(host)?)) } else { None };
         let (before, started) = (payload()?, Instant::now());
         host.collect()?;

@@ -11,6 +11,8 @@ pub(crate) struct Route {
     /// The link to cut, such as `train.totals['loss']`. Without one, as much as reads as an expression.
     pub subject: String,
     pub is_cut: bool,
+    /// The hops up to where it joins an earlier route, if it does so before the link to cut.
+    pub lead_in: Option<Vec<String>>,
     /// The hops from the root to the subject, when the subject does not start at the root.
     pub reached_from: Vec<String>,
     /// The hops from what the subject names to the memory.
@@ -21,7 +23,11 @@ impl Route {
     /// Each distinct link to cut, in the order of the paths.
     pub fn cuts(finding: &Finding) -> Vec<String> {
         let mut seen = std::collections::BTreeSet::new();
-        let routes = finding.paths.iter().filter_map(|path| Self::of(path)).filter(|route| route.is_cut);
+        let routes = finding
+            .paths
+            .iter()
+            .filter_map(|path| Self::of(path))
+            .filter(|route| route.is_cut && route.lead_in.is_none());
         routes.map(|route| route.subject).filter(|subject| seen.insert(subject.clone())).collect()
     }
 
@@ -35,6 +41,7 @@ impl Route {
         Some(Self {
             subject: expression(&path[start..=end]),
             is_cut: cut.is_some(),
+            lead_in: path[..end].iter().position(|link| link.joins).map(|join| from_root(&path[..=join])),
             reached_from: if start == 0 { Vec::new() } else { from_root(&path[..=start]) },
             holds: if end == 0 { fold(path[1..].iter().map(hop).collect()) } else { chain(&path[end..]) },
         })

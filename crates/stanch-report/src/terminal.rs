@@ -168,6 +168,10 @@ impl Screen {
         let mark = format!("<- {}", wording::cut_mark(finding.held_by, Route::cuts(finding).len()));
         let mut previous: Option<&Route> = None;
         for (index, (path, route)) in routes.iter().enumerate().take(most) {
+            if let Some(hops) = &route.lead_in {
+                self.hanging(indent + 2, "also reached from ", hops);
+                continue;
+            }
             let repeats =
                 previous.is_some_and(|last| last.subject == route.subject && last.holds == route.holds);
             previous = Some(route);

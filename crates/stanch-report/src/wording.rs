@@ -165,7 +165,8 @@ pub(crate) fn some_of(names: impl ExactSizeIterator<Item = String>, most: usize)
 }
 
 pub(crate) fn owner(finding: &Finding) -> Option<String> {
-    finding.owner.as_deref().map(|owner| format!("The link to cut belongs to {}.", plain(owner)))
+    let lead = if finding.paths.is_empty() { "The code that made it" } else { "The link to cut" };
+    finding.owner.as_deref().map(|owner| format!("{lead} belongs to {}.", plain(owner)))
 }
 
 pub(crate) fn known_issue(issue: &KnownIssue) -> String {

@@ -3,7 +3,6 @@
 use super::Sign::{self, Edge, Library, Node, What};
 
 pub struct Upstream {
-    /// Matched against the finding's owner.
     pub package: &'static str,
     pub signs: &'static [Sign],
     pub summary: &'static str,

@@ -5,9 +5,9 @@
 mod known_leaks;
 
 use self::known_leaks::KNOWN_LEAKS;
-use crate::report::{Finding, HeldBy, KnownIssue, Link};
+use crate::report::{Check, Finding, HeldBy, KnownIssue, Link};
 
-/// Something that a path, or the stack of a finding without one, must show.
+/// Something that the first path, or the stack of a finding without one, must show.
 enum Sign {
     Edge(&'static str),
     EdgeEnding(&'static str),
@@ -16,11 +16,13 @@ enum Sign {
     Before(&'static str, &'static str),
     /// The link to cut leaves a node with this in its name.
     CutLeaves(&'static str),
+    /// A link that only a scan finds, in a ring that the collector cannot free.
+    HiddenLink,
     What(&'static str),
     Library(&'static str),
 }
 
-use Sign::{Before, CutLeaves, Edge, EdgeEnding, Library, Node, What};
+use Sign::{Before, CutLeaves, Edge, EdgeEnding, HiddenLink, Library, Node, What};
 
 /// The first rule whose signs all show is used, so the more specific come first.
 const ADVICE: &[(HeldBy, &[Sign], &str)] = &[
@@ -86,6 +88,12 @@ const ADVICE: &[(HeldBy, &[Sign], &str)] = &[
     ),
     (
         HeldBy::Cycle,
+        &[HiddenLink],
+        "Native code holds the link marked ~ and does not tell Python's collector of it. The lasting fix is \
+         for that type's tp_traverse to visit it. Until then, break the ring when you are done with it.",
+    ),
+    (
+        HeldBy::Cycle,
         &[Edge(".__traceback__")],
         "The exception's traceback holds a frame that holds the exception. Delete that reference in a \
          `finally` block.",
@@ -99,20 +107,19 @@ const ADVICE: &[(HeldBy, &[Sign], &str)] = &[
     (
         HeldBy::Nothing,
         &[What(" object")],
-        "Nothing refers to these objects, yet their reference counts are above zero: native code missed a \
-         Py_DECREF. It may be code that was handed them, rather than the code that made them.",
+        "Their reference counts are above zero, so look for a missing Py_DECREF. It may be in code that was \
+         handed them, rather than in the code that made them.",
     ),
     (
         HeldBy::Nothing,
         &[],
-        "Nothing points to these blocks any more, so native code has lost them without freeing them. Start \
-         from the innermost frame of the stack.",
+        "Look for a way out of the innermost function, or of its callers, that does not free the block.",
     ),
 ];
 
 impl Sign {
     fn shows_in(&self, finding: &Finding) -> bool {
-        let in_path = |test: &dyn Fn(&[Link]) -> bool| finding.paths.iter().any(|path| test(path));
+        let in_path = |test: &dyn Fn(&[Link]) -> bool| finding.paths.first().is_some_and(|path| test(path));
         let in_link = |test: &dyn Fn(&Link) -> bool| in_path(&|path| path.iter().any(test));
         match *self {
             Edge(edge) => in_link(&|link| link.edge.as_deref() == Some(edge)),
@@ -129,6 +136,7 @@ impl Sign {
             CutLeaves(text) => {
                 in_path(&|path| path.windows(2).any(|pair| pair[1].cut && pair[0].node.contains(text)))
             }
+            HiddenLink => finding.check == Check::Growth && in_link(&|link| link.exact == Some(false)),
             What(text) => finding.what.contains(text),
             Library(name) => {
                 finding.allocated_at.iter().any(|frame| frame.line.is_none() && frame.file.contains(name))
@@ -141,15 +149,15 @@ fn release_number(version: &str) -> Vec<u32> {
     version.split(['.', '+']).map_while(|part| part.parse().ok()).collect()
 }
 
-pub fn annotate(finding: &mut Finding) {
+/// `packages` are those that the finding involves, such as "torch 2.9.1".
+pub fn annotate(finding: &mut Finding, packages: &[String]) {
     let shows = |signs: &[Sign]| signs.iter().all(|sign| sign.shows_in(finding));
     let advice = ADVICE.iter().find(|(held_by, signs, _)| *held_by == finding.held_by && shows(signs));
-    let installed = finding.owner.as_deref().and_then(|owner| owner.split_once(' '));
     let known = KNOWN_LEAKS.iter().find(|leak| {
         let is_affected = |(package, version): (&str, &str)| {
             package == leak.package && release_number(version) < release_number(leak.fixed_in)
         };
-        installed.is_some_and(is_affected) && shows(leak.signs)
+        packages.iter().filter_map(|package| package.split_once(' ')).any(is_affected) && shows(leak.signs)
     });
     finding.known_issue = known.map(|leak| KnownIssue {
         summary: leak.summary.into(),

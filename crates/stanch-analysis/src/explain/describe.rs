@@ -25,7 +25,6 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
     let graph = survey.graph;
     let (target, count) = representative(survey, subject.counted);
     let path = survey.tree.path(target);
-    if let Ok(mut f) = std::fs::OpenOptions::new().append(true).open("/tmp/dbg") { use std::io::Write; for w in path.windows(2).take(40) { writeln!(f, "{:?} {:?} {:?} {} y={}", graph.strength(w[0], w[1]), w[1], graph.node(w[1]), names.node(w[1]).text, survey.is_young(w[1])).ok(); } writeln!(f).ok(); } //DBG
     let orphan = survey.orphans.get(&path[0]);
     let is_proven = graph.complete && survey.is_young(path[0]);
     let (held_by, trails) = match orphan {
@@ -57,9 +56,11 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
         (HeldBy::Cycle, Some(ring)) => cause::of_ring(ring, &stack),
         _ => cause::of_stack(&noun, &stack),
     };
-    let owner = trails.iter().find_map(|trail| Some(&trail.steps[trail.owner(trail.cut()?)].name));
-    let owner = match owner {
-        Some(name) => name.file.as_ref().filter(|_| name.role != Role::Own),
+    let owner = match trails.iter().find_map(|trail| Some((trail, trail.cut()?))) {
+        Some((trail, cut)) => {
+            let name = &trail.steps[trail.owner(cut)].name;
+            name.file.as_ref().filter(|_| name.role != Role::Own && !is_lent(trail, cut))
+        }
         None => stack.first().filter(|frame| !frame.own && trails.is_empty()).map(|frame| &frame.file),
     };
     let bytes = subject.counted.iter().map(|&node| graph.node(node).size).sum();
@@ -69,16 +70,19 @@ pub fn describe(survey: &Survey, names: &dyn Names, subject: &Subject) -> Suspec
         total_bytes: bytes,
         memory: memory(survey, subject.counted),
         device: if let Kind::Device(index) = kind { names.device(index) } else { "cpu".into() },
-        what: what(survey, names, subject.check, &noun, (shown, target), count),
+        what: what(survey, names, subject.check, &noun, (shown, target), count, bytes),
         held_by,
         paths: trails.iter().map(Trail::links).collect(),
         fingerprint: cause::fingerprint(&cause),
         cause,
         owner: owner.and_then(|file| names.distribution(file)),
-        allocated_at: stack,
+        allocated_at: stack.clone(),
         ..Finding::default()
     };
-    advice::annotate(&mut finding);
+    let files =
+        trails.iter().take(1).flat_map(|trail| &trail.steps).filter_map(|step| step.name.file.as_ref());
+    let packages: Vec<_> = files.chain(owner).filter_map(|file| names.distribution(file)).collect();
+    advice::annotate(&mut finding, &packages);
     let items = subject.counted.iter().map(|&node| graph.node(node)).filter(|node| node.kind != Kind::Buffer);
     Suspect {
         finding,
@@ -165,6 +169,7 @@ fn memory(survey: &Survey, nodes: &[NodeId]) -> Memory {
 fn noun(survey: &Survey, names: &dyn Names, node: NodeId) -> String {
     match survey.graph.node(node).kind {
         Kind::Tensor | Kind::Device(_) => "tensor storage".into(),
+        _ if names.node(node).text.starts_with("frame of ") => "frame".into(),
         _ => names.node(node).text.split('[').next().unwrap_or_default().to_owned(),
     }
 }
@@ -176,6 +181,7 @@ fn what(
     noun: &str,
     (shown, target): (NodeId, NodeId),
     count: usize,
+    bytes: u64,
 ) -> String {
     let is_storage = |node| matches!(survey.graph.node(node).kind, Kind::Tensor | Kind::Device(_));
     let plural = if count == 1 && check != Check::Growth { "" } else { "s" };
@@ -187,13 +193,15 @@ fn what(
     if check != Check::Growth {
         text = format!("{count} {text}");
     }
-    let storage = names.node(target).text;
+    let (storage, size) = (names.node(target).text, survey.graph.node(target).size);
     match (is_storage(target) && storage != "tensor storage", shown == target) {
         (true, true) => {
             format!("{text}, {}{storage}", if count > 1 && check != Check::Growth { "such as " } else { "" })
         }
         (true, false) => format!("{text} with their storage, {storage}"),
-        (false, _) => format!("{text}, {} each", crate::size::bytes(survey.graph.node(target).size)),
+        (false, _) if plural.is_empty() => text,
+        (false, _) if 2 * count as u64 * size < bytes => format!("{text}, among others"),
+        (false, _) => format!("{text}, {} each", crate::size::bytes(size)),
     }
 }
 
@@ -207,6 +215,12 @@ fn bound(survey: &Survey, names: &dyn Names, path: &[NodeId]) -> Option<Bound> {
     let is_internal = |&node: &NodeId| names.node(node).role == Role::Plumbing;
     let is_own_table = inside.len() == 1 && names.hop(&path[position..]).edges > 1;
     (is_own_table || inside.iter().all(is_internal)).then(|| names.bound(old[position])).flatten()
+}
+
+/// Whether a library only keeps what the workload handed to it, such as a hook on the workload's model.
+fn is_lent(trail: &Trail, cut: usize) -> bool {
+    let held = trail.steps[cut..].iter().find(|step| step.name.role != Role::Generic);
+    is_own_variable(trail) && held.is_some_and(|step| step.name.role == Role::Own)
 }
 
 /// Whether the workload keeps this on purpose, as far as a path can tell: in a variable that it

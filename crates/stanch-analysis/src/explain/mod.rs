@@ -161,7 +161,7 @@ pub fn copied(graph: &Graph, names: &dyn Names, objects: &[NodeId]) -> Option<Su
     finding.what = format!("pages copied on write, which hold {}", finding.what);
     finding.cause = format!("copy-on-write of {}", finding.cause);
     finding.fingerprint = fingerprint(&finding.cause);
-    advice::annotate(finding);
+    advice::annotate(finding, &[]);
     Some(suspect)
 }
 

@@ -120,10 +120,10 @@ impl Component {
         let mut counts: FxHashMap<_, usize> = self.members.iter().map(|&member| (member, 0)).collect();
         let held = |from: NodeId| {
             let trusted = graph.edges.of(from).iter().filter(|edge| edge.strength() != Strength::Doubtful);
-            // A block that points back at its owner, as a shared pointer's does, owns nothing.
+            // A small block that points back at its owner, as a shared pointer's does, owns nothing.
             let owns = move |to: NodeId| {
-                [from, to].iter().all(|&node| graph.node(node).kind == Kind::Object)
-                    || graph.node(from).class != 0
+                [from, to].iter().any(|&node| graph.node(node).kind == Kind::Object)
+                    || graph.node(from).size >= graph.node(to).size
                     || graph.strength(to, from).is_none()
             };
             trusted.map(|edge| edge.node()).filter(move |&to| (from, to) != link && owns(to))

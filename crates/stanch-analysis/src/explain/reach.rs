@@ -4,9 +4,10 @@
 //! suspicion, it takes all of it that is connected. Otherwise a stale pointer into the middle of a
 //! long chain would be shorter than the chain's real holder.
 
-use stanch_heap::graph::{Graph, NodeId, Root, Strength};
+use stanch_heap::graph::{Graph, Mark, NodeId, Root, Strength};
 
 const UNREACHED: NodeId = NodeId::MAX;
+const DETOUR_COST: usize = 8;
 
 pub struct Tree {
     /// A root is its own parent.
@@ -61,6 +62,7 @@ impl Tree {
                 while let Some(&from) = flood.get(next) {
                     next += 1;
                     let floods = is_young(from);
+                    let cost = cost + if graph.has(from, Mark::Detour) { DETOUR_COST } else { 0 };
                     for edge in graph.edges.of(from) {
                         let (to, strength) = (edge.node(), edge.strength());
                         if strength > weakest || tree.has(to) {

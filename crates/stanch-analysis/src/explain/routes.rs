@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use stanch_heap::graph::{Kind, Mark, NodeId, Strength};
 use stanch_heap::names::{Names, Role};
 
@@ -38,7 +38,13 @@ pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: b
         }
     }
     let shared = cut.map(|cut| trails[0].steps[cut].edge);
+    let mut passed = FxHashSet::default();
     for (trail, entry) in trails.iter_mut().zip(entries) {
+        let common = trail.steps.iter().rev().take_while(|step| passed.contains(&step.edge.1)).count();
+        if let Some(step) = trail.steps.iter_mut().rev().take(common).last() {
+            step.joins = true;
+        }
+        passed.extend(trail.steps.iter().map(|step| step.edge.1));
         let index = match shared {
             Some(edge) => {
                 trail.steps.iter().skip(1).position(|step| step.edge == edge).map(|index| index + 1)
@@ -64,13 +70,16 @@ fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Opt
             || matches!(steps[index].label, Some(stanch_heap::names::Label::Key(_)))
     };
     let nearest_above = above.clone().rev().filter(is_named).find(is_reachable);
+    // A compiled class's fields have no names, yet the last such class is closer to the fault.
+    let leaves_class = |&index: &usize| steps[index].exact && steps[index - 1].name.role != Role::Generic;
+    let nearest_above = nearest_above.max(above.clone().rev().find(leaves_class));
     let at_entry = above.clone().last().filter(|&index| steps[index].label.is_some());
     (nearest_above.into_iter().chain(at_entry))
         .chain(below.clone().filter(is_named).filter(is_reachable))
         .chain(above.clone().rev().filter(is_named))
         .chain(below)
         .chain(above.rev())
-        .find(|&index| frees(index))
+        .find(|&index| steps[index - 1].name.text != "tuple" && frees(index))
 }
 
 /// A variable is a link of its own, but the items of one collection go together.
@@ -163,7 +172,13 @@ pub fn from_ring(
     if let Some(mut round) = round {
         // Start at something with a name, and best of all in somebody's code.
         round.pop();
-        let rank = |&node: &NodeId| (names.node(node).role as u8, graph.node(node).kind != Kind::Object);
+        let rank = |&node: &NodeId| {
+            (
+                names.node(node).role as u8,
+                graph.node(node).kind != Kind::Object,
+                graph.has(node, Mark::Detour),
+            )
+        };
         let start = (0..round.len()).min_by_key(|&index| rank(&round[index])).unwrap_or(0);
         round.rotate_left(start);
         round.push(round[0]);
@@ -178,8 +193,8 @@ pub fn from_ring(
         }
         trails.push(trail);
     }
-    let named =
-        path[..=exit].iter().rposition(|&node| names.node(node).role != Role::Plumbing).unwrap_or(exit);
+    let last = |least| path[..=exit].iter().rposition(|&node| names.node(node).role as u8 <= least as u8);
+    let named = last(Role::Library).filter(|index| exit - index <= 2).or(last(Role::Generic)).unwrap_or(exit);
     if named + 1 < path.len() {
         let mut trail = Trail::new(graph, names, &path[named..]);
         if trails.iter().all(|ring| ring.cut().is_none()) {

@@ -31,7 +31,8 @@ fn keys(node: &Node) -> [(Kind, u32, Likeness); 2] {
 impl Sites {
     pub fn new(survey: &Survey, names: &dyn Names) -> Self {
         let (mut sites, mut by_stack) = (Self::default(), FxHashMap::default());
-        let mut heads: Vec<_> = survey.orphans.keys().copied().filter(|&head| survey.is_young(head)).collect();
+        let mut heads: Vec<_> =
+            survey.orphans.keys().copied().filter(|&head| survey.is_young(head)).collect();
         heads.sort_unstable();
         let mut votes: FxHashMap<(_, u64), usize> = FxHashMap::default();
         for head in heads {
@@ -40,7 +41,9 @@ impl Sites {
                 .entry(stack)
                 .or_insert_with(|| FxBuildHasher.hash_one(cause::made_in(&names.stack(head))));
             sites.own.insert(head, site);
-            keys(survey.graph.node(head)).into_iter().for_each(|key| *votes.entry((key, site)).or_default() += 1);
+            keys(survey.graph.node(head))
+                .into_iter()
+                .for_each(|key| *votes.entry((key, site)).or_default() += 1);
         }
         let mut votes: Vec<_> = votes.into_iter().collect();
         votes.sort_by_key(|&((_, site), count)| (count, site));

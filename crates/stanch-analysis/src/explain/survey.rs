@@ -108,7 +108,8 @@ impl<'a> Survey<'a> {
     pub fn groups(&self, names: &dyn Names) -> Vec<Group> {
         const NO_GROUP: u32 = u32::MAX;
         let sites = Sites::new(self, names);
-        let mut keys = Keys { survey: self, sites, shapes: FxHashMap::default(), slots: FxHashMap::default() };
+        let mut keys =
+            Keys { survey: self, sites, shapes: FxHashMap::default(), slots: FxHashMap::default() };
         let mut group_of = vec![NO_GROUP; self.graph.nodes.len()];
         let mut by_key = FxHashMap::default();
         let mut groups: Vec<Group> = Vec::new();

@@ -86,7 +86,7 @@ impl Names for Sketch {
 
     fn hop(&self, path: &[NodeId]) -> Hop {
         let link = self.links[path[0] as usize].iter().find(|(edge, _)| edge.node() == path[1]);
-        Hop { label: link.and_then(|(_, label)| label.clone()), edges: 1 }
+        Hop::new(link.and_then(|(_, label)| label.clone()), 1)
     }
 
     fn stack_id(&self, _: NodeId) -> Option<u32> {

@@ -6,6 +6,8 @@ use stanch_heap::names::{Label, Names, NodeName, Role};
 use crate::report::Link;
 
 const LONGEST_PERIOD: usize = 8;
+/// The blocks between a Python object and the native fields that it stands for.
+const WRAPPING: usize = 2;
 const MOST_STEPS: usize = 28;
 
 #[derive(Clone, Debug)]
@@ -19,6 +21,7 @@ pub struct Step {
     pub edge: (NodeId, NodeId),
     pub repeats: usize,
     pub cut: bool,
+    pub joins: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +56,7 @@ impl Trail {
             edge: (path[position.saturating_sub(1)], path[position]),
             repeats: 1,
             cut: false,
+            joins: false,
         };
         let mut steps = vec![step(0, None, true)];
         let (mut position, mut exact, mut pending) = (0, true, None);
@@ -60,8 +64,13 @@ impl Trail {
             let hop = names.hop(&path[position..]);
             let edges = path[position..=position + hop.edges].windows(2);
             exact &= edges.into_iter().all(|edge| graph.strength(edge[0], edge[1]) == Some(Strength::Exact));
+            let generic = |text: &str| NodeName { text: text.into(), role: Role::Generic, file: None };
+            if let Some(noun) = hop.ends.filter(|_| position > steps[steps.len() - 1].position + WRAPPING) {
+                steps.push(Step { name: generic(noun), ..step(position, pending.take(), false) });
+            }
             position += hop.edges;
-            let next = step(position, pending.take().or(hop.label), exact);
+            let mut next = step(position, pending.take().or(hop.label), exact);
+            next.name = hop.ends.map_or(next.name, generic);
             if next.name.role == Role::Plumbing {
                 pending = next.label;
             } else {
@@ -109,6 +118,7 @@ impl Trail {
             },
             exact: (index > 0).then_some(step.exact),
             cut: step.cut,
+            joins: step.joins,
             file: step.name.file.clone(),
         };
         let mut links: Vec<_> = self.steps.iter().enumerate().map(link).collect();

@@ -109,7 +109,8 @@ impl Watch {
             }
             found.findings.extend(growth::copy_on_write(track));
             for finding in &mut found.findings {
-                finding.bytes = (finding.bytes as f64 * track.step as f64 / lead.step.max(1) as f64).round() as u64;
+                finding.bytes =
+                    (finding.bytes as f64 * track.step as f64 / lead.step.max(1) as f64).round() as u64;
             }
             for (check, question) in [(Check::Release, Question::Release), (Check::Cycles, Question::Cycles)]
             {

@@ -126,7 +126,7 @@ fn causes(track: &Track, net_rate: f64) -> Vec<(&Suspect, f64)> {
     let Some((answer, suspects)) = captures.pop() else { return Vec::new() };
     let Question::Growth(window) = answer.question else { return Vec::new() };
     let steady_rate = |suspect: &Suspect| {
-        (!suspect.stretches.contains(&0)).then(|| trend::median(trend::rates(suspect.stretches, window)))
+        (!suspect.stretches.contains(&0)).then(|| trend::typical_rate(suspect.stretches, window))
     };
     // A block that is reallocated as it grows is always young, so only two captures can size it.
     let change = |suspect: &Suspect| {

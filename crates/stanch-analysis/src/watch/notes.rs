@@ -22,7 +22,7 @@ pub fn on_rss(track: &Track) -> Option<String> {
     let kept = kept_by(track.window(0)?[2]);
     let peak: u64 =
         host().filter_map(|points| Some(points.iter().map(|point| point.1).max()? - points[0].1)).sum();
-    let why = if kept >= risen / 2 {
+    let why = if kept >= risen / 3 {
         let full = track.marks.iter().find(|mark| kept_by(mark.0) >= kept - kept / 16)?.0;
         format!(
             "{} of that was taken in the first {} and then stayed level, as warm-up and bounded caches do",

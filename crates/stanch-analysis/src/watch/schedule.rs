@@ -123,9 +123,8 @@ impl Track {
             || situation.last_step.is_some_and(|last| last < 32)
             || is_cut_short;
         let lacks_stack = |suspects: &[crate::explain::Suspect]| {
-            let steady =
-                suspects.iter().find(|suspect| suspect.stretches.iter().all(|&bytes| bytes >= MATERIAL / 16));
-            steady.is_some_and(|suspect| suspect.finding.allocated_at.is_empty())
+            let large = suspects.iter().find(|suspect| suspect.stretches.iter().sum::<u64>() >= MATERIAL / 4);
+            large.is_some_and(|suspect| suspect.finding.allocated_at.is_empty())
         };
         let latest = self.suspects(|question| matches!(question, Question::Growth(_))).pop();
         let rooms = self.device_room.iter().map(|(_, room)| *room);

@@ -17,7 +17,7 @@ pub enum Trend {
     Jumped,
     /// It rose more than once, but not all the time. With the mean bytes a step.
     Unsettled(f64),
-    /// With the median bytes a step, which a resized table cannot distort.
+    /// With the typical bytes a step.
     Rising(f64),
 }
 
@@ -26,24 +26,31 @@ pub fn floor(points: &[(u64, u64)], step: u64) -> u64 {
     later.iter().map(|point| point.1).min().unwrap_or(0)
 }
 
-pub fn rates(amounts: [u64; 3], marks: [u64; 4]) -> [f64; 3] {
+fn rates(amounts: [u64; 3], marks: [u64; 4]) -> [f64; 3] {
     [0, 1, 2].map(|stretch| amounts[stretch] as f64 / (marks[stretch + 1] - marks[stretch]).max(1) as f64)
 }
 
-pub fn median(mut rates: [f64; 3]) -> f64 {
+/// The mean bytes a step, which suits a leak that comes once an epoch. If one stretch stands out, as
+/// when a table is resized in it, the median.
+pub fn typical_rate(amounts: [u64; 3], marks: [u64; 4]) -> f64 {
+    let mut rates = rates(amounts, marks);
     rates.sort_by(f64::total_cmp);
-    rates[1]
+    let mean = amounts.iter().sum::<u64>() as f64 / (marks[3] - marks[0]).max(1) as f64;
+    if rates[2] <= 2.1 * rates[1] && rates[1] - rates[0] > rates[1] / 50.0 { mean } else { rates[1] }
 }
 
 /// Judges the three stretches between four increasing steps. `points` are pairs of step and level.
 pub fn trend(points: &[(u64, u64)], marks: [u64; 4]) -> Trend {
     let floors = marks.map(|mark| floor(points, mark));
-    let rates = rates([0, 1, 2].map(|stretch| floors[stretch + 1] - floors[stretch]), marks);
+    let amounts = [0, 1, 2].map(|stretch| floors[stretch + 1] - floors[stretch]);
+    let rates = rates(amounts, marks);
     let rose = rates.map(|rate| rate >= SLOWEST_RATE);
     let grown = floors[3] - floors[0];
     let mean = grown as f64 / (marks[3] - marks[0]) as f64;
     match rose {
-        [true, true, true] if rates[2] * FADING > rates[0].min(rates[1]) => Trend::Rising(median(rates)),
+        [true, true, true] if rates[2] * FADING > rates[0].min(rates[1]) => {
+            Trend::Rising(typical_rate(amounts, marks))
+        }
         [_, false, false] => Trend::Flat,
         _ if grown <= JITTER || is_in_sawtooth(points, floors[3]) => Trend::Flat,
         [false, true, false] | [false, false, true] => Trend::Jumped,

@@ -17,7 +17,7 @@ use crate::python::{self, Object, flag, layout};
 const LONGEST_KEY: usize = 48;
 
 fn attribute(name: impl Into<String>) -> Option<Hop> {
-    Some(Hop { label: Some(Label::Attribute(name.into())), edges: 1 })
+    Some(Hop::new(Some(Label::Attribute(name.into())), 1))
 }
 
 impl Namer<'_> {
@@ -29,7 +29,7 @@ impl Namer<'_> {
             (None, Some(object)) => self.field(object, path),
             _ => self.autograd_field(path),
         };
-        hop.unwrap_or(Hop { label: None, edges: 1 })
+        hop.unwrap_or(Hop::new(None, 1))
     }
 
     fn field(&self, object: Object, path: &[NodeId]) -> Option<Hop> {
@@ -38,9 +38,9 @@ impl Namer<'_> {
         let next = path.get(2).and_then(|&node| heap.object(node));
         if types::instance_dict(object) == Some(value) && !heap.modules.contains_key(&path[1]) {
             let label = next.and_then(|next| variable(value, next));
-            return if label.is_some() { Some(Hop { label, edges: 2 }) } else { attribute("__dict__") };
+            return if label.is_some() { Some(Hop::new(label, 2)) } else { attribute("__dict__") };
         }
-        let item = |label| Some(Hop { label: Some(label), edges: 1 });
+        let item = |label| Some(Hop::new(Some(label), 1));
         let special = match shape {
             Shape::Dict if heap.modules.contains_key(&path[0]) => variable(object, value).and_then(item),
             Shape::Dict | Shape::OrderedDict => entry(object, value).and_then(item),
@@ -52,7 +52,7 @@ impl Namer<'_> {
             Shape::Function => self.function_field(object, path),
             Shape::Array if Array(object).base() == value => attribute("base"),
             Shape::LruCache if word(object + LRU_TABLE) == value && next.is_some() => {
-                Some(Hop { label: Some(Label::AsKey), edges: 2 })
+                Some(Hop::new(Some(Label::AsKey), 2))
             }
             _ if python::is(object, flag::EXCEPTION) => exception_field(object, value),
             _ if types::name(python::type_of(object)) == "traceback" && word(object + 2 * WORD) == value => {
@@ -76,10 +76,10 @@ impl Namer<'_> {
         let value = self.heap.object(path[1])?;
         let index = frame.variables().position(|slot| slot.value == value)?;
         let is_cell = self.heap.shape(path[1]) == Some(Shape::Cell) && path.len() > 2;
-        Some(Hop {
-            label: Some(Label::Local(python::text(*frame.names().get(index)?)?)),
-            edges: 1 + usize::from(is_cell),
-        })
+        Some(Hop::new(
+            Some(Label::Local(python::text(*frame.names().get(index)?)?)),
+            1 + usize::from(is_cell),
+        ))
     }
 
     fn function_field(&self, function: Object, path: &[NodeId]) -> Option<Hop> {
@@ -97,7 +97,7 @@ impl Namer<'_> {
         let name = python::builtin_attribute(code, c"co_freevars", |names| {
             python::text(python::items(names).nth(index)?)
         })?;
-        Some(Hop { label: Some(Label::Closure(name)), edges: 3.min(path.len() - 1) })
+        Some(Hop::new(Some(Label::Closure(name)), 3.min(path.len() - 1)))
     }
 
     fn autograd_field(&self, path: &[NodeId]) -> Option<Hop> {
@@ -106,11 +106,8 @@ impl Namer<'_> {
         // The gradient comes before the fields that a view adds, and after a string.
         let (field, _) = words(self.heap.blocks.range(path[0]))
             .find(|&(_, value)| value == self.heap.blocks.start(path[1]))?;
-        attribute(if meta.is_view() && field - self.heap.blocks.start(path[0]) > 6 * WORD {
-            "_base"
-        } else {
-            "grad"
-        })
+        let is_base = meta.is_view() && field - self.heap.blocks.start(path[0]) > 6 * WORD;
+        Some(Hop { ends: Some("Tensor"), ..attribute(if is_base { "_base" } else { "grad" })? })
     }
 
     fn static_variable(&self, library: &Library, target: NodeId) -> Option<Hop> {

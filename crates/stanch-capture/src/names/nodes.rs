@@ -149,7 +149,16 @@ impl Namer<'_> {
                         == Some("self");
                 self.function(if is_method { "lru_cache of method" } else { "lru_cache of" }, function)
             }
-            Shape::AutogradContext => with(" (autograd ctx)"),
+            Shape::AutogradContext => {
+                // torch makes this class, for the user's own function.
+                let function =
+                    python::lookup(word(python::type_of(object) + offset::TYPE_DICT), "_forward_cls");
+                let text = self.instance(node).text + " (autograd ctx)";
+                Some(NodeName {
+                    text,
+                    ..function.map_or_else(|| self.instance(node), |class| self.class(class))
+                })
+            }
             Shape::TorchHandle => with(if self.tensors().is_small_view(self.heap, node) { VIEW } else { "" }),
             Shape::Array => {
                 let (array, base) = (Array(object), Array(Array(object).base()));
