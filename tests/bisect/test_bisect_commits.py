@@ -64,6 +64,22 @@ def test_a_build_command_reuses_one_worktree_and_the_merge_is_searched_inside(bi
     assert len(builds.read_text().split()) == len({probe["point"] for probe in ended.result["probes"]})
 
 
+def test_a_changed_header_is_not_hidden_by_what_setuptools_built_before(bisect, repository):
+    good, bad = repository.versions(CLEAN, LEAKY, file="include/lib.h")
+    build = (
+        "[ -d build/lib.linux ] || install -D include/lib.h build/lib.linux/lib.py; cp build/lib.linux/* ."
+    )
+    assert bisect.commits(repository, good, bad, "--build", build).changes() == [(good, bad, "introduced")]
+
+
+def test_an_end_that_cannot_be_tested_is_named_before_the_other_is_built(bisect, repository):
+    good, bad = repository.versions(CLEAN, LEAKY)
+    repository.git("tag", "v1", good)
+    refusal = bisect.commits(repository, "v1", bad, "--build", "echo No compiler; false").refusal()
+    assert "the good end, commit v1, cannot be tested" in refusal and "No compiler" in refusal
+    assert [log.name for log in bisect.work.glob("logs/*.log")] == [f"{good[:10]}-build-1.log"]
+
+
 def test_submodules_follow_each_commit_and_files_are_named_as_the_user_knows_them(
     bisect, repository, tmp_path
 ):
@@ -124,10 +140,13 @@ def test_each_question_follows_its_own_finding(bisect, repository):
 
 def test_ends_that_agree_or_are_swapped_are_reported_and_not_searched(bisect, repository):
     clean, _, leaky, _, fixed = repository.versions(CLEAN, CLEAN, LEAKY, LEAKY, CLEAN)
+    repository.git("tag", "v1", clean)
     for good, bad, flags, advice in [
         (clean, fixed, [], "The ends agree"),
         (clean, clean, [], "the same commit"),
         (leaky, clean, [], "The ends are swapped"),
+        (leaky, "v1", [], f"use --good v1 --bad {leaky[:10]}.\n"),
+        (clean, leaky, ["--find-fix"], "without --find-fix"),
         (leaky, fixed, [], "The ends are swapped"),
         (leaky, fixed, ["--find-fix"], "The ends are swapped"),
         (fixed, leaky, [], "use --find-fix"),
@@ -135,7 +154,7 @@ def test_ends_that_agree_or_are_swapped_are_reported_and_not_searched(bisect, re
         ended = bisect.commits(repository, good, bad, *flags)
         assert ended.changes("no-change") == []
         assert advice in ended.stdout
-        assert {probe["point"] for probe in ended.result["probes"]} <= {good, bad}
+        assert {probe["point"] for probe in ended.result["probes"]} <= {clean, leaky, fixed}
 
 
 @pytest.mark.parametrize(

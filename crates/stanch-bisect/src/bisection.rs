@@ -80,7 +80,7 @@ impl Bisection<'_> {
         let line = timeline.line.clone();
         let mut changes = Vec::new();
         if line.len() > 1 {
-            (self.progress)(Event::Started { line: &line, known: lab.journal.probes().len() });
+            (self.progress)(Event::Started { timeline: &timeline, known: lab.journal.probes().len() });
             match (Hunt { lab: &mut lab, history: &mut timeline, policy }).run(&line, goal)? {
                 Conclusion::Changes(found) => changes = found,
                 Conclusion::UntestableEnd(end) => {
@@ -88,7 +88,7 @@ impl Bisection<'_> {
                     let why = why_untestable(&end, lab.journal.probes());
                     // The user will mend the cause and come back, so this failure must not be final.
                     lab.journal.forget_failures()?;
-                    bail!("the {side} end, {} {end}, cannot be tested: {why}", end.noun());
+                    bail!("the {side} end, {} {}, cannot be tested: {why}", end.noun(), timeline.name(&end));
                 }
             }
         }

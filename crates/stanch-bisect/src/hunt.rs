@@ -77,9 +77,14 @@ impl Hunt<'_> {
     /// Searches a line of two or more points, oldest first.
     pub fn run(&mut self, line: &[Point], goal: Goal) -> Result<Conclusion> {
         let ends = [line[0].clone(), line[line.len() - 1].clone()];
-        self.read(&ends, self.policy.burst, 2 * self.policy.burst + self.policy.probes_for(line.len() - 1))?;
-        if let Some(end) = ends.iter().find(|end| self.typical(end).is_none()) {
-            return Ok(Conclusion::UntestableEnd(end.clone()));
+        let mut left = 2 * self.policy.burst + self.policy.probes_for(line.len() - 1);
+        // When the first end fails, the second is not worth a build.
+        for ends in ends.chunks(self.policy.jobs) {
+            self.read(ends, self.policy.burst, left)?;
+            if let Some(end) = ends.iter().find(|end| self.typical(end).is_none()) {
+                return Ok(Conclusion::UntestableEnd(end.clone()));
+            }
+            left -= ends.len() * self.policy.burst;
         }
         let changes = match goal {
             Goal::One(direction) => match self.locate_largest(line, Some(direction), true)? {

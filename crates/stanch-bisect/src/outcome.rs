@@ -304,9 +304,13 @@ impl Evidence<'_> {
             Goal::All { .. } => true,
             Goal::CompareEnds => false,
         };
-        let good = if self.timeline.starts_good { old } else { new };
-        let swapped = |leaky: &Point| match leaky == good {
-            true => format!("The ends are swapped: {good}, the good one, leaks more than the bad one. "),
+        let reading = self.typical(new);
+        let (old, new) = (self.timeline.name(old), self.timeline.name(new));
+        let swapped = |old_leaks: bool| match old_leaks == self.timeline.starts_good {
+            true => {
+                let good = if old_leaks { &old } else { &new };
+                format!("The ends are swapped: {good}, the good one, leaks more than the bad one. ")
+            }
             false => String::new(),
         };
         match directions.first() {
@@ -316,20 +320,23 @@ impl Evidence<'_> {
             Some(Direction::Fixed) => format!(
                 "{}A leak was removed between {old} and {new}. \
                  To find where, use --find-fix --bad {old} --good {new}.",
-                swapped(old)
+                swapped(true)
             ),
-            Some(Direction::Introduced) => format!(
-                "{}A leak came in between {old} and {new}. \
-                 To find where, use --good {old} --bad {new} without --find-fix.",
-                swapped(new)
-            ),
-            None => match self.typical(new) {
+            Some(Direction::Introduced) => {
+                let sought_fix = self.timeline.goal(Direction::Fixed) == self.goal;
+                format!(
+                    "{}A leak came in between {old} and {new}. To find where, use --good {old} --bad {new}{}.",
+                    swapped(false),
+                    if sought_fix { " without --find-fix" } else { "" }
+                )
+            }
+            None => match reading {
                 Some(Reading::Leaks(findings)) if findings.is_empty() => format!(
                     "The ends agree: both {old} and {new} are clean. Does the workload show the leak, with the right --check?"
                 ),
-                Some(reading @ Reading::Leaks(_)) => format!(
-                    "The ends agree: both {old} and {new} have the same leak, of {} a step. Widen the range.",
-                    stanch_report::bytes(reading.leaked_bytes())
+                Some(Reading::Leaks(findings)) => format!(
+                    "The ends agree: both {old} and {new} have the same leak, of {}. Widen the range.",
+                    crate::render::size(&findings[0])
                 ),
                 _ => format!("The ends agree: no metric differs between {old} and {new}."),
             },

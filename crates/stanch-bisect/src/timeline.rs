@@ -19,6 +19,8 @@ pub struct Timeline {
     pub package: Option<String>,
     /// Why the search could not go further.
     pub notes: Vec<String>,
+    /// What the user called the ends, where that is not a hash.
+    names: HashMap<Point, String>,
     /// For each point on a finer line, the point whose change it is part of, and its place on that line.
     nested: HashMap<Point, (Point, usize)>,
 }
@@ -26,12 +28,15 @@ pub struct Timeline {
 impl Timeline {
     /// Ends on diverging branches are put in the order that `direction` implies.
     pub fn of_commits(repository: &Repository, good: &str, bad: &str, direction: Direction) -> Result<Self> {
+        let refs = [good, bad];
         let good = repository.behind_nightly(&repository.resolve(good)?)?;
         let bad = repository.behind_nightly(&repository.resolve(bad)?)?;
         let starts_good = repository.is_ancestor(&good, &bad)
             || (direction == Direction::Introduced && !repository.is_ancestor(&bad, &good));
         let line = if starts_good { repository.line(&good, &bad)? } else { repository.line(&bad, &good)? };
-        Ok(Self::new(line, starts_good, Some(repository.clone()), None))
+        let named = [good, bad].into_iter().zip(refs).filter(|(_, name)| is_name(name));
+        let names = named.map(|(hash, name)| (Point::Commit(hash), name.to_owned())).collect();
+        Ok(Self { names, ..Self::new(line, starts_good, Some(repository.clone()), None) })
     }
 
     pub fn of_releases(
@@ -54,7 +59,13 @@ impl Timeline {
         repository: Option<Repository>,
         package: Option<String>,
     ) -> Self {
-        Self { line, starts_good, repository, package, notes: Vec::new(), nested: HashMap::new() }
+        let (notes, names, nested) = Default::default();
+        Self { line, starts_good, repository, package, notes, names, nested }
+    }
+
+    /// A point as the user knows it, and could type it again.
+    pub fn name(&self, point: &Point) -> String {
+        self.names.get(point).cloned().unwrap_or_else(|| point.to_string())
     }
 
     /// A leak comes in after the good end, and is fixed after the bad one.
@@ -96,6 +107,13 @@ impl Timeline {
         ensure!(line.len() > 1, "{before} and {after} were made from the same commit");
         Ok(line)
     }
+}
+
+/// Whether a ref says more than a hash does, and can go in a suggested command without quotes.
+fn is_name(text: &str) -> bool {
+    !text.chars().all(|c| c.is_ascii_hexdigit())
+        && text.starts_with(char::is_alphanumeric)
+        && text.chars().all(|c| c.is_alphanumeric() || "-_./+~".contains(c))
 }
 
 impl History for Timeline {

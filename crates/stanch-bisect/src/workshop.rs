@@ -12,12 +12,13 @@ use crate::journal::Journal;
 use crate::measurement::{Failure, Measurement, Point, Probe};
 use crate::probe::Prober;
 use crate::search::{ATTEMPTS, Policy};
+use crate::timeline::Timeline;
 use crate::work_folder::WorkFolder;
 
 pub enum Event<'a> {
     /// The search begins, with this many probes already in the journal.
     Started {
-        line: &'a [Point],
+        timeline: &'a Timeline,
         known: usize,
     },
     Building(&'a Point, &'a Path),

@@ -25,6 +25,11 @@ use crate::job::{Job, Launcher};
 use crate::measurement::{Failure, Point};
 use crate::work_folder::{copy_tree, remove_folder};
 
+/// setuptools compiles an extension again only when a source is newer than what it finds in these.
+const SETUPTOOLS_PRODUCTS: [&str; 2] = ["build/lib.*", "build/temp.*"];
+/// It does not notice a change in any of these.
+const HEADERS: [&str; 7] = ["*.h", "*.hh", "*.hpp", "*.cuh", "*.inc", "*.pxd", "*.pxi"];
+
 /// How points are built.
 #[derive(Clone, Debug, Default)]
 pub struct Recipe {
@@ -208,6 +213,9 @@ impl Builder {
     fn build_commit(&self, steps: &Steps, slot: usize, hash: &str, built: &mut Built) -> Result<()> {
         let repository = self.recipe.repository.as_ref().context("a commit needs a repository")?;
         let worktree = Worktree::open(repository, self.slot(slot).join("worktree"))?;
+        if worktree.would_change(hash, &HEADERS) {
+            SETUPTOOLS_PRODUCTS.into_iter().try_for_each(|stale| worktree.remove_untracked(stale))?;
+        }
         worktree.check_out(hash)?;
         let time = repository.commit_time(hash)?;
         self.add_companions(steps, slot, &time, true, built)?;
@@ -279,9 +287,9 @@ impl Builder {
         environment: &Environment,
     ) -> Result<(PathBuf, String)> {
         let (project, wheels) = (worktree.project(), self.slot(slot).join("wheel"));
-        // setuptools keeps deleted modules in these, and does not notice a changed header.
+        // setuptools keeps deleted modules in these, and would pack them.
         // CMake has a `build/lib` of its own, which it keeps right.
-        for stale in ["build/lib.*", "build/temp.*", "build/bdist.*", "*.egg-info/*"] {
+        for stale in SETUPTOOLS_PRODUCTS.into_iter().chain(["build/bdist.*", "*.egg-info/*"]) {
             worktree.remove_untracked(stale)?;
         }
         if !project.join("build/CMakeCache.txt").exists() {

@@ -61,6 +61,11 @@ impl Worktree {
         Ok(())
     }
 
+    /// Whether moving to a commit would change a file that matches one of the pathspecs.
+    pub fn would_change(&self, hash: &str, patterns: &[&str]) -> bool {
+        git(&self.path, ["diff-tree", "-r", "--quiet", "HEAD", hash, "--"].iter().chain(patterns)).is_err()
+    }
+
     /// Removes the untracked files of the project that match a pathspec.
     pub fn remove_untracked(&self, pattern: &str) -> Result<()> {
         let project = self.project();

@@ -77,7 +77,7 @@ fn reading(reading: &Reading) -> String {
     }
 }
 
-fn size(finding: &Finding) -> String {
+pub(crate) fn size(finding: &Finding) -> String {
     let unit = if finding.check == Check::Growth { " a step" } else { "" };
     format!("{}{unit}", bytes(finding.bytes))
 }

@@ -5,21 +5,23 @@ use stanch_report::plain;
 use super::{effort, headline, listed_files, listed_span, main_finding, remarks, state, subject};
 use crate::outcome::{Change, Outcome};
 
+const WIDTH: usize = 100;
+
 pub fn terminal(outcome: &Outcome) -> String {
     let mut notes = outcome.notes.iter();
     let mut blocks: Vec<Vec<String>> = Vec::new();
     for change in &outcome.changes {
         let label = if change.candidates.len() == 1 { "FOUND" } else { "RANGE" };
-        blocks.push(vec![format!("{label}  {}", headline(outcome, change))]);
+        blocks.push(wrapped(&format!("{label}  "), &headline(outcome, change)));
         blocks.extend(
             details(change).into_iter().map(|block| block.iter().map(|line| format!("  {line}")).collect()),
         );
     }
     if outcome.changes.is_empty() {
-        blocks.push(vec![format!("NO CHANGE  {}", notes.next().map_or("", String::as_str))]);
+        blocks.push(wrapped("NO CHANGE  ", notes.next().map_or("", String::as_str)));
     }
     let effort = (!outcome.probes.is_empty()).then(|| effort(outcome));
-    blocks.push(notes.map(|note| format!("note: {note}")).chain(effort).collect());
+    blocks.push(notes.flat_map(|note| wrapped("note: ", note)).chain(effort).collect());
     let blocks = blocks.iter().filter(|block| !block.is_empty());
     let blocks: Vec<String> = blocks
         .map(|block| block.iter().map(|line| plain(line).trim_end().to_owned() + "\n").collect())
@@ -67,6 +69,22 @@ fn details(change: &Change) -> Vec<Vec<String>> {
     if let Some(finding) = main_finding(change) {
         blocks.push(stanch_report::terminal::finding(finding).lines().map(str::to_owned).collect());
     }
-    blocks.push(remarks(change));
+    blocks.push(remarks(change).iter().flat_map(|remark| wrapped("", remark)).collect());
     blocks
+}
+
+/// The text after its label, with later lines indented to match. Flags stay together, to be copied.
+fn wrapped(label: &str, text: &str) -> Vec<String> {
+    let (prose, flags) = text.split_at(text.find("use --").unwrap_or(text.len()));
+    let mut lines = vec![label.to_owned()];
+    for piece in prose.split_whitespace().chain([flags]) {
+        let used = lines[lines.len() - 1].chars().count();
+        if used > label.len() && used + piece.chars().count() > WIDTH {
+            lines.push(" ".repeat(label.len()));
+        }
+        let last = lines.len() - 1;
+        lines[last].extend([piece, " "]);
+    }
+    lines.retain(|line| !line.trim().is_empty());
+    lines
 }

@@ -34,18 +34,6 @@ pub struct Arguments {
     /// With --all, probe one point in N before searching between them [default: so that 64 are probed]
     #[arg(long, value_name = "N", requires = "all", value_parser = clap::value_parser!(u32).range(1..))]
     pub stride: Option<u32>,
-
-    #[command(flatten)]
-    pub check: CheckOptions,
-    #[command(flatten)]
-    pub source: Source,
-    #[command(flatten)]
-    pub work: Work,
-    #[command(flatten)]
-    pub outputs: Outputs,
-    #[command(flatten)]
-    pub torchbench: TorchBench,
-
     /// What to run at each point, as for `stanch run`; with --userbenchmark, its arguments after `--`
     #[arg(
         value_name = "TARGET",
@@ -63,6 +51,17 @@ pub struct Arguments {
         conflicts_with_all = ["benchmark", "target"]
     )]
     pub module: Vec<String>,
+
+    #[command(flatten)]
+    pub check: CheckOptions,
+    #[command(flatten)]
+    pub source: Source,
+    #[command(flatten)]
+    pub work: Work,
+    #[command(flatten)]
+    pub outputs: Outputs,
+    #[command(flatten)]
+    pub torchbench: TorchBench,
 }
 
 impl Arguments {

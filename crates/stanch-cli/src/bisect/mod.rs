@@ -165,7 +165,7 @@ impl Surroundings<'_> {
         for signal in [SIGINT, SIGTERM].into_iter().chain(hangup_unless_ignored()) {
             signal_hook::flag::register(signal, launcher.interrupted.clone())?;
         }
-        let progress = Progress::new(timeline.subject(), folder.root());
+        let progress = Progress::new(folder.root());
         let bisection = Bisection {
             recipe,
             interpreter: self.interpreter.clone(),

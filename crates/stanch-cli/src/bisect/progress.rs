@@ -12,29 +12,30 @@ use stanch_bisect::render;
 use stanch_bisect::workshop::Event;
 
 pub struct Progress {
-    subject: String,
     folder: PathBuf,
     spinner: ProgressBar,
     in_hand: Mutex<BTreeMap<Point, &'static str>>,
 }
 
 impl Progress {
-    pub fn new(subject: String, folder: &Path) -> Self {
+    pub fn new(folder: &Path) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed:>3}  {wide_msg}")
             .expect("the template is valid");
         let spinner = ProgressBar::new_spinner().with_style(style);
-        Self { subject, folder: folder.to_owned(), spinner, in_hand: Mutex::default() }
+        Self { folder: folder.to_owned(), spinner, in_hand: Mutex::default() }
     }
 
     pub fn show(&self, event: Event) {
         match event {
-            Event::Started { line, known } => {
-                let (first, last) = (&line[0], &line[line.len() - 1]);
+            Event::Started { timeline, known } => {
+                let line = &timeline.line;
                 self.print(&format!(
-                    "Bisecting {} {}s of {}, from {first} to {last}.",
+                    "Bisecting {} {}s of {}, from {} to {}.",
                     line.len(),
-                    first.noun(),
-                    self.subject
+                    line[0].noun(),
+                    timeline.subject(),
+                    timeline.name(&line[0]),
+                    timeline.name(&line[line.len() - 1]),
                 ));
                 self.print(&format!("The journal and the logs are in {}", self.folder.display()));
                 if known > 0 {
