@@ -35,13 +35,14 @@ def test_a_packaged_project_is_bisected_without_touching_the_checkout_or_the_env
     assert change["commit"]["files"] == ["NEWS", "lib/__init__.py"]
     assert change["suspect_files"] == ["lib/__init__.py"]
     assert change["finding_before"] is None
+    assert change["finding_after"]["owner"] == f"lib at {culprit[:10]}"
     assert change["finding_after"]["bytes"] == pytest.approx(50_000, rel=0.1)
     assert f"FOUND  Commit {culprit[:10]} introduced a leak" in ended.stdout
     assert "\x1b" not in ended.stdout + ended.stderr
     for text in (issue.read_text(), page.read_text()):
         assert culprit[:10] in text and "alert" in text and "<script>alert" not in text
     assert "[x](y)" not in issue.read_text()
-    assert "culprit" in page.read_text()
+    assert "culprit" in page.read_text() and "Files changed: lib/__init__.py (on the" in page.read_text()
     [pair] = json.loads(digest.read_text())["result"]
     assert before.startswith(pair["commit1"]) and culprit.startswith(pair["commit2"])
     assert [list(pair[f"commit{n}_digest"]["metrics"].values()) for n in (1, 2)] == [["False"], ["True"]]

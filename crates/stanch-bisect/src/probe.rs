@@ -8,7 +8,7 @@ use stanch_analysis::report::{Finding, Report, Verdict};
 
 use crate::build::{Built, IMPORTS, LAST_PATH};
 use crate::job::{Job, Launcher};
-use crate::measurement::{Failure, Measurement, Reading};
+use crate::measurement::{Failure, Measurement, Point, Reading};
 use crate::workload::Workload;
 
 pub trait Prober: Sync {
@@ -59,6 +59,7 @@ impl Prober for LeakProber {
         }
         for finding in &mut report.findings {
             self.shorten_paths(built, finding);
+            name_owner_by_commit(built, finding);
         }
         Ok(Measurement::Read(Reading::Leaks(report.findings)))
     }
@@ -99,6 +100,16 @@ impl LeakProber {
                 *file = short.display().to_string();
             }
         }
+    }
+}
+
+/// A commit still carries the version of the release before it, which may well be clean.
+fn name_owner_by_commit(built: &Built, finding: &mut Finding) {
+    if let (Point::Commit(_), Some(owner)) = (&built.point, &mut finding.owner)
+        && let Some((name, version)) = owner.rsplit_once(' ')
+        && built.version.as_deref() == Some(version)
+    {
+        *owner = format!("{name} at {}", built.point);
     }
 }
 

@@ -40,6 +40,7 @@ pub fn html(outcome: &Outcome) -> String {
                 .iter()
                 .map(|commit| format!("{} ({}, {})", commit.subject, commit.author, commit.date)),
         );
+        summary.extend(files_sentence(change));
         summary.extend(remarks(change));
     }
     summary.extend(outcome.notes.iter().cloned());
@@ -130,6 +131,16 @@ fn listed_files(change: &Change) -> (Vec<(&str, bool)>, usize) {
     let rest = files.len().saturating_sub(MOST_LISTED);
     files.truncate(MOST_LISTED);
     (files, rest)
+}
+
+fn files_sentence(change: &Change) -> Option<String> {
+    let (files, rest) = listed_files(change);
+    let item = |&(file, is_suspect): &(&str, bool)| {
+        format!("{file}{}", if is_suspect { " (on the leak's path)" } else { "" })
+    };
+    let items: Vec<String> =
+        files.iter().map(item).chain((rest > 0).then(|| format!("and {rest} more"))).collect();
+    (!items.is_empty()).then(|| format!("Files changed: {}.", items.join(", ")))
 }
 
 /// `before` and the candidates, without the middle of a long run, and the count of those left out.
