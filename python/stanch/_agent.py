@@ -73,16 +73,3 @@ def _finish() -> None:
     if _finder is not None:
         _finder.stop()
     meter().finish()
-    destination = os.environ.get("STANCH_MODULES_FILE")
-    if destination and _role() in ("main", "rank 0"):
-        _write_modules(destination)
-
-
-def _write_modules(destination: str) -> None:
-    """Lets the bisector check that the code under test is what was imported."""
-    import json
-
-    modules = [(name, module) for name, module in list(sys.modules.items()) if "." not in name]
-    files = {name: vars(module).get("__file__") for name, module in modules if isinstance(module, type(sys))}
-    with open(destination, "w") as output:
-        json.dump({name: file for name, file in files.items() if isinstance(file, str)}, output)

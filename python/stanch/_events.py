@@ -74,6 +74,8 @@ class Monitor:
         self._monitoring.set_events(self._tool, self._events.PY_START)
 
     def _hear(self, code: CodeType, event: int) -> None:
+        if self._tool is None:
+            return
         self._heard.append(code)
         events = self._monitoring.get_local_events(self._tool, code)
         self._monitoring.set_local_events(self._tool, code, events | event)

@@ -56,6 +56,11 @@ class Finder:
     def start(self) -> None:
         self._meter.begin("time", _clock.TICK, self._role())
         self._events.start(in_all_threads=self._step_at is not None)
+        # A fork goes on inside calls that have started already.
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            self.meet(frame.f_code)
+            frame = frame.f_back
         if self._step_at is None:
             self._clock.start()
 

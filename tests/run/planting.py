@@ -8,6 +8,9 @@ import os
 import random
 import types
 
+if os.environ.get("TORCH"):
+    import torch
+
 native = ctypes.PyDLL(os.environ["HOLDERS"])
 native.hold.restype = ctypes.py_object
 CLASSES = ["Direct", "Vector", "Tree", "Table", "Chain", "Queue", "Shared", "Callback"]
@@ -79,30 +82,24 @@ def plant(name, size):
 
 def objects():
     for index in range(int(os.environ["COUNT"])):
-        size = (128 << 10) + 1 + index
+        size = (128 << 10) + 64 + 40 * index
         truth[size] = plant(name_of(index), size)
     finish()
 
 
 def plant_tensor(name, size):
-    import torch
-
-    class Square(torch.autograd.Function):
-        @staticmethod
-        def forward(ctx, value):
-            ctx.output = torch.ones(size // 4)
-            return ctx.output
-
     weight = torch.ones((), requires_grad=True)
-    sort = chance.choice(["saved", "view", "attribute"])
+    sort = chance.choice(["saved", "view", "ring"])
     if sort == "saved":
         globals()[name] = (torch.ones(size // 4) * weight).sum()
         return "root", [f"!.{name}", "MulBackward0"]
     if sort == "view":
         globals()[name] = wrap(torch.ones(size // 4)[:1])
         return "root", [f"!.{name}", f"float32[{size // 4}]"]
-    type(name, (Square,), {}).apply(weight)
-    return "cycle", [f"{name}Backward"]
+    leaf = torch.ones(size // 4, requires_grad=True)
+    leaf.box = type(name, (), {})()
+    leaf.box.loss = (leaf * leaf).sum()
+    return "cycle", [name, "SumBackward0"]
 
 
 def tensors():

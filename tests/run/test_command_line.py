@@ -24,13 +24,18 @@ def test_the_report_of_a_leak(run):
     assert (result.status, result.stderr) == (1, "warning\n")
     assert printed == (
         "hello\n"
-        "SNAP"
+        "LEAK  97.7 KiB a step, over 64 steps.\n\n"
+        "  1. bytes objects, 97.7 KiB each (97.7 KiB a step, 6.11 MiB in all)\n\n"
+        "     work.Service.replies                  <- this keeps them\n"
+        "       dict -> [*]: bytes\n\n"
+        "     allocated at work.py:8 in step   Service.replies[len(Service.replies)] = bytes(100_000)\n\n"
+        "  A step is a call of work.step.\n"
     )
 
 
 def test_the_report_of_a_clean_run(run):
     result = run.function("def step(): bytes(100_000)", "--steps=64")
-    assert (result.status, result.stdout) == (0, "SNAP")
+    assert (result.status, result.stdout) == (0, "CLEAN  No growth over 64 steps.\n\n  A step is a call of work.step.\n")
 
 
 @pytest.mark.parametrize(

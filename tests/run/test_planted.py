@@ -29,7 +29,8 @@ def marks(run, python, holders, function, *flags, slack=0, **settings):
 
 
 def test_two_thousand_objects(run, python, holders):
-    wrong, invented = marks(run, python, holders, "objects", "--check=release", SEED=1, COUNT=2000)
+    # From 3.15 a bytearray keeps its data in a bytes object, which has a header.
+    wrong, invented = marks(run, python, holders, "objects", "--check=release", slack=32, SEED=1, COUNT=2000)
     assert invented == []
     assert len(wrong) <= 20, wrong[:5]
 
@@ -40,6 +41,6 @@ def test_raw_blocks_of_like_size_are_told_apart_by_their_stacks(run, python, hol
 
 def test_autograd(run, torch_python, holders):
     # Each plant also keeps a scalar or two.
-    wrong, invented = marks(run, torch_python, holders, "tensors", "--check=release", slack=8, SEED=3, COUNT=300)
+    wrong, invented = marks(run, torch_python, holders, "tensors", "--check=release", slack=8, SEED=3, COUNT=300, TORCH=1)
     assert invented == []
     assert len(wrong) <= 3, wrong[:5]

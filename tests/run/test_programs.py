@@ -123,13 +123,12 @@ def test_a_service_without_a_loop_of_its_own_is_stepped_by_the_clock(run):
 
         def request():
             sessions.append(bytes(50_000))
-            loop.call_later(0.01, request)
+            loop.call_later(0.01, request if len(sessions) < 1200 else loop.stop)
 
         loop = asyncio.new_event_loop()
         request()
         loop.run_forever()
-        """,
-        "--steps=100",
+        """
     )
     assert (result.report["step"], result.leak()["cause"]) == ("a tenth of a second", "main > sessions")
 

@@ -10,6 +10,7 @@
 mod arenas;
 mod blocks;
 mod census;
+mod counts;
 mod exact;
 mod heap;
 pub mod ledger;

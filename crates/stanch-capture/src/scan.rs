@@ -14,9 +14,10 @@ use stanch_heap::graph::{Adjacency, Edge, Kind, Mark, NodeId, Strength};
 use crate::arenas::Arenas;
 use crate::exact::Known;
 use crate::heap::{Contents, Heap, Place};
-use crate::ledger;
+use crate::{counts, ledger};
 use crate::memory::{WORD, word, words};
 use crate::native::cxx::Family;
+use crate::native::libraries::Purpose;
 use crate::native::numpy::Array;
 use crate::native::torch::{self, Ownership};
 use crate::pages::PageMap;
@@ -77,6 +78,7 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
         }
     }
     heap.graph.edges = edges;
+    counts::doubt_surplus_pointers(heap);
     for node in heap.graph.ids() {
         if known.surplus[node as usize] > explained[node as usize].into()
             && explained[node as usize] < u8::MAX
@@ -143,9 +145,14 @@ impl Scanner<'_> {
             (Some(info), _) => self.scan_object(node, heap.blocks.start(node) + info.header, info),
             (_, Some(Place::Frame(frame))) => self.scan_frame(node, *frame),
             (_, Some(Place::Statics(library))) => {
-                self.scan_written(node, &heap.libraries.0[*library].data, Strength::Scanned)
+                let library = &heap.libraries.0[*library];
+                if library.purpose == Purpose::Other {
+                    self.scan_written(node, &library.data, Strength::Scanned);
+                } else {
+                    self.scan_last(node, &library.data);
+                }
             }
-            (_, Some(Place::ThreadLocals(ranges))) => self.scan_written(node, ranges, Strength::Scanned),
+            (_, Some(Place::ThreadLocals(ranges))) => self.scan_last(node, ranges),
             (_, Some(Place::Stacks(ranges))) => self.scan_written(node, ranges, Strength::Doubtful),
             (None, None) => self.scan_block(node),
         }
@@ -253,6 +260,24 @@ impl Scanner<'_> {
         }
     }
 
+    /// For data that is full of free lists and caches. It counts only for a reference that nothing
+    /// else explains.
+    fn scan_last(&mut self, node: NodeId, ranges: &[Range<usize>]) {
+        let parts: Vec<_> = ranges.iter().flat_map(|range| self.pages.written(range.clone())).collect();
+        for (_, value) in parts.into_iter().flat_map(words) {
+            let Some(to) = self.heap.blocks.containing(value) else { continue };
+            let block = self.heap.blocks.range(to);
+            let is_sure = match self.heap.object(to) {
+                Some(_) => self.known.surplus[to as usize] > self.explained[to as usize].into(),
+                // malloc's own pointers are to headers, which overlap the end of the block before.
+                None if value > block.start && value + WORD >= block.end => continue,
+                None if self.heap.graph.node(to).class != 0 => true,
+                None => value == block.start && self.explained[to as usize] == 0,
+            };
+            self.follow(node, value, if is_sure { Strength::Scanned } else { Strength::Doubtful });
+        }
+    }
+
     fn scan_written(&mut self, node: NodeId, ranges: &[Range<usize>], strength: Strength) {
         for range in ranges {
             self.pages.written(range.clone()).into_iter().for_each(|part| self.scan(node, part, strength));
@@ -317,8 +342,10 @@ impl Scanner<'_> {
             return;
         }
         self.found.sort_unstable_by_key(|edge| (edge.node(), edge.strength()));
+        let is_frame = matches!(self.heap.shape(node), Some(Shape::Frame)) || matches!(self.heap.place(node), Some(Place::Frame(_)));
         let mut repeated = Vec::new();
-        for edge in self.known.edges.of(node) {
+        // A running frame's temporaries are references of their own, even to one of its variables.
+        for edge in self.known.edges.of(node).iter().filter(|_| !is_frame) {
             repeated.extend(
                 self.found.binary_search_by_key(&edge.node(), |found| found.node()).map(|_| edge.node()),
             );
@@ -330,7 +357,7 @@ impl Scanner<'_> {
             while repeated.next_if(|&other| other < edge.node()).is_some() {}
             repeated.next_if_eq(&edge.node()).is_none()
         });
-        for edge in self.found.iter().filter(|edge| edge.strength() == Strength::Scanned) {
+        for edge in self.found.iter().filter(|edge| is_frame || edge.strength() == Strength::Scanned) {
             self.explained[edge.node() as usize] = self.explained[edge.node() as usize].saturating_add(1);
         }
         self.found.dedup_by_key(|edge| edge.node());

@@ -112,14 +112,18 @@ impl Adjacency {
         &self.edges[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
     }
 
+    fn replace(&mut self, from: NodeId, to: NodeId, new: Edge) {
+        let range = self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize;
+        self.edges[range].iter_mut().filter(|edge| edge.node() == to).for_each(|edge| *edge = new);
+    }
+
     /// Turns the edges between two nodes into loops, which hold nothing.
     pub fn remove(&mut self, from: NodeId, to: NodeId) {
-        let edges =
-            &mut self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize];
-        edges
-            .iter_mut()
-            .filter(|edge| edge.node() == to)
-            .for_each(|edge| *edge = Edge::new(from, Strength::Doubtful));
+        self.replace(from, to, Edge::new(from, Strength::Doubtful));
+    }
+
+    pub fn doubt(&mut self, from: NodeId, to: NodeId) {
+        self.replace(from, to, Edge::new(to, Strength::Doubtful));
     }
 
     /// A copy with the edges that `keep` accepts, and those in `added`, which is in order of node.

@@ -23,7 +23,7 @@ mod system;
 mod thread;
 mod unwind;
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use stanch_abi::{Ledger, Visitor};
@@ -38,14 +38,21 @@ fn recording() -> bool {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = start;
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, *const *const c_char) = start;
 
-extern "C" fn start() {
+unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
     if python::find_interpreter() {
         // SAFETY: the handlers live as long as the process, and only take and release locks.
         unsafe { libc::pthread_atfork(Some(lock_tables), Some(unlock_tables), Some(unlock_tables)) };
         ACTIVE.store(true, Relaxed);
         python::hook_allocators();
+        // SAFETY: glibc passes constructors the arguments of `main`, and the names are C strings.
+        let chooses_allocator = unsafe {
+            let mut arguments = (0..count as usize).map(|index| CStr::from_ptr(*arguments.add(index)));
+            arguments.any(|argument| matches!(argument.to_bytes(), b"dev" | b"-Xdev"))
+                || [c"PYTHONMALLOC", c"PYTHONDEVMODE"].iter().any(|name| !libc::getenv(name.as_ptr()).is_null())
+        };
+        python::MAY_BE_UNHOOKED.store(chooses_allocator, Relaxed);
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::arch::naked_asm;
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::Relaxed;
 
 use stanch_abi::Domain;
 
 use crate::shadow::GRANULE;
 use crate::system::PAGE;
-use crate::{frozen, libraries, next, record, recording, thread};
+use crate::{frozen, libraries, next, python, record, recording, thread};
 
 /// `allocate` is given at least a granule, since jemalloc and tcmalloc pack smaller blocks closer.
 #[inline(always)]
@@ -33,6 +34,9 @@ fn recorded(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
+    if python::MAY_BE_UNHOOKED.load(Relaxed) {
+        python::keep_hooks_in_place();
+    }
     // SAFETY: malloc takes any size.
     recorded(size, Domain::Native, true, |size| unsafe { next::malloc(size) })
 }

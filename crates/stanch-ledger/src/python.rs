@@ -4,9 +4,8 @@
 //! count once.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::null_mut;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use stanch_abi::cpython::{self, FIRST_SHIM_OWNER, Instruction, Layout};
 use stanch_abi::{Domain, StackFrame};
@@ -41,7 +40,8 @@ const OBJECT: usize = 2;
 
 const fn hooks<const DOMAIN: usize>() -> Allocator {
     Allocator {
-        context: null_mut(),
+        // Unused by the hooks, but it tells them from any other allocator.
+        context: (&raw const MAY_BE_UNHOOKED).cast_mut().cast(),
         malloc: malloc::<DOMAIN>,
         calloc: calloc::<DOMAIN>,
         realloc: realloc::<DOMAIN>,
@@ -91,6 +91,24 @@ pub fn hook_allocators() {
 }
 
 /// PYTHONMALLOC and development mode replace the allocators after the constructor has run.
+pub static MAY_BE_UNHOOKED: AtomicBool = AtomicBool::new(false);
+
+/// Python calls malloc between choosing its allocators and making its first object, and that calls this.
+#[cold]
+pub fn keep_hooks_in_place() {
+    let Some(interpreter) = INTERPRETER.get() else { return };
+    if thread::total(Domain::PyObject) > 0 {
+        return MAY_BE_UNHOOKED.store(false, Relaxed);
+    }
+    let mut current = hooks::<OBJECT>();
+    // SAFETY: this only copies the allocator's description.
+    unsafe { (interpreter.get_allocator)(OBJECT as c_int, &raw mut current) };
+    if current.context != hooks::<OBJECT>().context {
+        hook_allocators();
+    }
+}
+
+/// For a program that embeds Python, and chose its allocators in code.
 pub fn hook_allocators_again() {
     let Some(interpreter) = INTERPRETER.get() else { return };
     // SAFETY: once hooked, a block from PyMem_Malloc is in the shadow map with its own domain. That

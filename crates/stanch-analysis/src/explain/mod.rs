@@ -48,7 +48,7 @@ pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect
     // A value that is replaced in every step is as old as the entry that holds it.
     let mut births: Vec<u16> = graph.nodes.iter().map(|node| node.birth).collect();
     let mut measured = Vec::new();
-    for group in survey.groups(names) {
+    for group in survey.groups(names, Check::Growth) {
         let mut sizes = [0; 4];
         for &node in &group.members {
             let holder = survey.tree.parent(node).filter(|&parent| survey.is_young(parent));
@@ -89,12 +89,9 @@ pub fn release(
     is_young: impl Fn(NodeId) -> bool,
 ) -> Vec<Suspect> {
     let wanted: FxHashSet<_> = payload.iter().copied().collect();
-    by_cause(
-        &Survey::new(graph, |node| is_young(node) || wanted.contains(&node)),
-        names,
-        Check::Release,
-        &wanted,
-    )
+    let mut survey = Survey::new(graph, |node| is_young(node) || wanted.contains(&node));
+    survey.count_reused_blocks_as_young();
+    by_cause(&survey, names, Check::Release, &wanted)
 }
 
 /// The rings that held this payload, which a collection has since freed.
@@ -105,14 +102,14 @@ pub fn cycles(graph: &Graph, names: &dyn Names, freed: &[NodeId]) -> Vec<Suspect
 fn by_cause(survey: &Survey, names: &dyn Names, check: Check, wanted: &FxHashSet<NodeId>) -> Vec<Suspect> {
     let mut sets: Vec<(Vec<NodeId>, bool)> = Vec::new();
     let mut unplaced = wanted.clone();
-    for mut group in survey.groups(names) {
+    for mut group in survey.groups(names, check) {
         group.members.retain(|node| unplaced.remove(node));
         // Cutting the group's link does not free what has other holders too.
         let mut parts: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &node in &group.members {
             parts.entry(routes::other_anchors(survey, node)).or_default().push(node);
         }
-        sets.extend(parts.into_values().map(|nodes| (nodes, group.entries > 1)));
+        sets.extend(parts.into_values().map(|nodes| (nodes, group.entries > 1 && group.members.len() > 1)));
     }
     let mut rest: Vec<_> = unplaced.into_iter().collect();
     rest.sort_unstable();

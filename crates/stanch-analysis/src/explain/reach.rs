@@ -4,6 +4,7 @@
 //! suspicion, it takes all of it that is connected. Otherwise a stale pointer into the middle of a
 //! long chain would be shorter than the chain's real holder.
 
+use rustc_hash::FxHashSet;
 use stanch_heap::graph::{Graph, Mark, NodeId, Root, Strength};
 
 const UNREACHED: NodeId = NodeId::MAX;
@@ -35,6 +36,12 @@ fn edge_cost(strength: Strength) -> usize {
     }
 }
 
+/// Kernels and allocators keep stale pointers into data, so those count only where it has no owner.
+fn owned_payload(graph: &Graph) -> FxHashSet<NodeId> {
+    let sure = graph.ids().flat_map(|node| graph.edges.of(node)).filter(|edge| edge.strength() == Strength::Scanned);
+    sure.map(|edge| edge.node()).filter(|&node| graph.has(node, Mark::Payload)).collect()
+}
+
 impl Tree {
     /// Follows edges no weaker than `weakest`.
     pub fn grow(graph: &Graph, is_young: impl Fn(NodeId) -> bool, weakest: Strength) -> Self {
@@ -47,6 +54,7 @@ impl Tree {
             queue[root_cost(root)].push((node, node));
         }
         let mut flood = Vec::new();
+        let owned = owned_payload(graph);
         for cost in 0.. {
             if waiting == 0 {
                 break;
@@ -65,7 +73,7 @@ impl Tree {
                     let cost = cost + if graph.has(from, Mark::Detour) { DETOUR_COST } else { 0 };
                     for edge in graph.edges.of(from) {
                         let (to, strength) = (edge.node(), edge.strength());
-                        if strength > weakest || tree.has(to) {
+                        if strength > weakest || tree.has(to) || (strength == Strength::Doubtful && owned.contains(&to)) {
                             continue;
                         }
                         if floods && strength != Strength::Doubtful && is_young(to) {

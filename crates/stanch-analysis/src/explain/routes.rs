@@ -25,7 +25,7 @@ pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: b
     let (target, entry) = (path[path.len() - 1], entry(survey, path));
     let mut first = Trail::new(survey.graph, names, path);
     if is_many {
-        first.generalise(entry);
+        first.generalise(entry, survey.is_in_crowd(path[entry.saturating_sub(1)], path[entry]));
     }
     let is_only = |(from, to)| survey.dominators().is_only_link(survey.holders(), from, to, target);
     let cut = choose_cut(&first, entry, |index| is_only(first.steps[index].edge));
@@ -61,7 +61,7 @@ pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: b
 /// Prefers the variable that the young memory hangs on, since that is where the code adds to it.
 fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Option<usize> {
     let steps = &trail.steps;
-    let boundary = steps.partition_point(|step| step.position <= entry).max(1);
+    let boundary = (steps.partition_point(|step| step.position < entry) + 1).min(steps.len());
     let (above, below) = (1..boundary, boundary..steps.len());
     let is_named = |&index: &usize| steps[index].variable().is_some();
     // A private attribute of, say, a WeakKeyDictionary is nobody's to change.

@@ -1,6 +1,7 @@
 //! Splits the young part of the heap by where it is attached to the old part.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -11,8 +12,9 @@ use super::dominators::Dominators;
 use super::orphans::{self, Component, Fate};
 use super::reach::Tree;
 use super::sites::Sites;
+use crate::report::Check;
 
-/// With this many young values of one type, a namespace is being used as a collection.
+/// With this many young values of one type, a namespace that grows is being used as a collection.
 const CROWDED: usize = 16;
 /// A dictionary with no more edges than this is a record, whose entries differ in kind.
 const SMALL: usize = 32;
@@ -91,8 +93,22 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// A list or tuple from one of the interpreter's free lists has the birth of an earlier one.
+    pub fn count_reused_blocks_as_young(&mut self) {
+        let holders = self.holders.get_or_init(|| self.graph.edges.reversed());
+        for &node in &self.tree.order {
+            let is_held_by_young = self.tree.parent(node).is_some_and(|parent| self.young[parent as usize]);
+            self.young[node as usize] |= is_held_by_young && holders.of(node).len() == 1;
+        }
+    }
+
     pub fn is_young(&self, node: NodeId) -> bool {
         self.young[node as usize]
+    }
+
+    pub fn is_in_crowd(&self, holder: NodeId, value: NodeId) -> bool {
+        let is_alike = |other| self.is_young(other) && self.graph.node(other).class == self.graph.node(value).class;
+        self.graph.edges.of(holder).iter().filter(|edge| is_alike(edge.node())).count() >= CROWDED
     }
 
     /// The edges, reversed.
@@ -105,11 +121,11 @@ impl<'a> Survey<'a> {
     }
 
     /// Puts each young node in one group. Nodes share a group when their paths have one shape.
-    pub fn groups(&self, names: &dyn Names) -> Vec<Group> {
+    pub fn groups(&self, names: &dyn Names, check: Check) -> Vec<Group> {
         const NO_GROUP: u32 = u32::MAX;
         let sites = Sites::new(self, names);
         let mut keys =
-            Keys { survey: self, sites, shapes: FxHashMap::default(), slots: FxHashMap::default() };
+            Keys { survey: self, sites, check, shapes: FxHashMap::default(), slots: FxHashMap::default() };
         let mut group_of = vec![NO_GROUP; self.graph.nodes.len()];
         let mut by_key = FxHashMap::default();
         let mut groups: Vec<Group> = Vec::new();
@@ -133,6 +149,7 @@ impl<'a> Survey<'a> {
 struct Keys<'s, 'g> {
     survey: &'s Survey<'g>,
     sites: Sites,
+    check: Check,
     shapes: FxHashMap<NodeId, u64>,
     /// For each namespace, which variable holds each value; none for values in a crowd.
     slots: FxHashMap<NodeId, FxHashMap<NodeId, usize>>,
@@ -147,13 +164,14 @@ impl Keys<'_, '_> {
 
     fn slot(&mut self, namespace: NodeId, value: NodeId) -> Option<usize> {
         let Survey { graph, young, .. } = self.survey;
+        let least = if self.check == Check::Growth { CROWDED } else { usize::MAX };
         let slots = self.slots.entry(namespace).or_insert_with(|| {
             let values = || graph.edges.of(namespace).iter().map(|edge| edge.node());
             let mut crowds: FxHashMap<u32, usize> = FxHashMap::default();
             for value in values().filter(|&value| young[value as usize]) {
                 *crowds.entry(graph.node(value).class).or_default() += 1;
             }
-            let is_crowded = |value| young[value as usize] && crowds[&graph.node(value).class] >= CROWDED;
+            let is_crowded = |value| young[value as usize] && crowds[&graph.node(value).class] >= least;
             values()
                 .enumerate()
                 .filter(|&(_, value)| !is_crowded(value))
@@ -173,9 +191,12 @@ impl Keys<'_, '_> {
             let own = graph.node(node);
             let shape = match (tree.parent(node), orphans.get(&node)) {
                 (None, None) => FxBuildHasher.hash_one(node),
-                (None, Some((fate, _))) => {
+                (None, Some((fate, ring))) => {
+// A class that is made anew in each step must not set the rings of a growing leak apart.
+let members = ring.members.iter().filter(|_| self.check != Check::Growth);
+let classes: BTreeSet<_> = members.map(|&member| graph.node(member).class).collect();
                     let site = self.sites.of(node, own);
-                    FxBuildHasher.hash_one((fate, own.kind, own.class, site, self.survey.is_young(node)))
+                    FxBuildHasher.hash_one((fate, own.kind, own.class, classes, site, self.survey.is_young(node)))
                 }
                 (Some(parent), _)
                     if graph.node(parent).kind == Kind::Native

@@ -86,10 +86,12 @@ impl Trail {
     }
 
     /// Writes the link at this raw position as `[*]`, since it stands for many like it.
-    pub fn generalise(&mut self, position: usize) {
+    pub fn generalise(&mut self, position: usize, is_in_crowd: bool) {
         let step = self.steps.iter_mut().find(|step| step.position == position);
-        if let Some(label @ (Label::Item(_) | Label::Key(_))) = step.and_then(|step| step.label.as_mut()) {
-            *label = Label::Item("*".into());
+        match step.and_then(|step| step.label.as_mut()) {
+            Some(label @ (Label::Item(_) | Label::Key(_))) => *label = Label::Item("*".into()),
+            Some(Label::Attribute(name)) if is_in_crowd => *name = "*".into(),
+            _ => {}
         }
     }
 

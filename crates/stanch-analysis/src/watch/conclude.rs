@@ -40,6 +40,9 @@ impl Watch {
             (true, false) => Verdict::Inconclusive,
             (true, true) => Verdict::Clean,
         };
+        if report.verdict == Verdict::Leak {
+            report.ended = ending.sentence;
+        }
         doubts.truncate(if report.verdict == Verdict::Leak { self.failures.len().min(1) } else { 1 });
         for note in std::mem::replace(&mut report.notes, doubts) {
             if !report.notes.contains(&note) {

@@ -179,6 +179,11 @@ impl Watch {
         self.has_stopped
     }
 
+    /// Whether `--steps` waits for steps that no process has been seen to take.
+    pub fn lacks_steps(&self) -> bool {
+        self.settings.steps.is_some() && self.current().all(|track| track.is(Stepping::Time))
+    }
+
     /// The steps so far, and the live bytes of the process that takes them.
     pub fn progress(&self) -> Option<(u64, u64)> {
         let track = self

@@ -6,7 +6,7 @@ use super::libraries::Libraries;
 use crate::memory::{WORD, c_string, half_word, word};
 
 /// The classes whose pointers need a rule of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Family {
     TensorImpl,
     StorageImpl,

@@ -48,9 +48,14 @@ impl Ownership {
     pub fn owns(self, implementation: usize, pointer: usize) -> bool {
         match self {
             Self::Tagged => pointer & 1 == 1,
-            Self::Shared => half_word(implementation + WORD) > 1,
+            Self::Shared => reference_count(implementation) > 1,
         }
     }
+}
+
+/// Of a `TensorImpl` or `StorageImpl`.
+pub fn reference_count(implementation: usize) -> usize {
+    half_word(implementation + WORD) as usize
 }
 
 /// The fields of a tensor's or storage's Python object that may point at its C++ object.

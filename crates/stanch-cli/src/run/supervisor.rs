@@ -22,6 +22,7 @@ const REDRAW: Duration = Duration::from_millis(250);
 const GRACE: Duration = Duration::from_secs(3);
 /// A signal to the whole group has reached the workload too, and this long is enough to see that.
 const FORWARD_DELAY: Duration = Duration::from_millis(500);
+const LONG_START: Duration = Duration::from_secs(60);
 const FROM_TERMINAL: i32 = 0x80;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,7 @@ pub fn run(
     let mut forwarded: Option<(Signal, Instant)> = None;
     let mut escalation = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGKILL].into_iter();
     let mut deadline: Option<Instant> = None;
+    let mut hint = time.is_none().then(|| server.started + LONG_START);
     let status = loop {
         if let (Some(status), _) = family::reap(main) {
             break status;
@@ -92,6 +94,9 @@ pub fn run(
             if is_busy && now - state.heard > 200 * GRACE {
                 family::signal_all(Signal::SIGKILL);
             }
+        }
+        if hint.take_if(|due| now >= *due).is_some() && state.watch.lacks_steps() {
+            eprintln!("stanch: no step has been found yet for --steps to count. For a service, use --time or --step-at.");
         }
         if now - drawn >= REDRAW {
             progress.show(state.watch.progress(), now - server.started);

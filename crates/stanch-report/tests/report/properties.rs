@@ -90,6 +90,7 @@ fn routes_of_any_shape_can_be_drawn() {
         report.findings[0].held_by = random.choice([HeldBy::Root, HeldBy::Cycle]).unwrap();
         for _ in 0..random.usize(..8) {
             let path = (0..random.usize(..6)).map(|_| Link {
+                joins: random.bool(),
                 edge: random
                     .choice([None, Some(".a"), Some("local b"), Some("key")])
                     .unwrap()

@@ -1,0 +1,58 @@
+"""The whole time to a verdict on the corpus's growth functions, beside psleak with its defaults."""
+
+import importlib.machinery
+import statistics
+import subprocess
+import sys
+import tempfile
+import types
+
+from timing import BENCH, run
+
+PATIENCE = 120
+PSLEAK = """
+import sys, psleak
+sys.path.insert(0, sys.argv[1])
+import workload
+try:
+    psleak.MemoryLeakTestCase().execute(workload.step)
+    print("clean")
+except AssertionError:
+    print("leak")
+"""
+
+
+def load_scorer() -> types.ModuleType:
+    scorer = sys.modules["score"] = types.ModuleType("score")
+    scorer.__file__ = str(BENCH.parent / "corpus/score")
+    importlib.machinery.SourceFileLoader("score", scorer.__file__).exec_module(scorer)
+    return scorer
+
+
+def main() -> None:
+    scorer = load_scorer()
+    times: dict[str, list[float]] = {"stanch": [], "psleak": []}
+    right = dict.fromkeys(times, 0)
+    with tempfile.TemporaryDirectory() as peer:
+        subprocess.run(["uv", "pip", "install", "-q", "-p", sys.executable, "-t", peer, "psleak"], check=True)
+        for case in scorer.load_runs(BENCH.parent / "corpus/cases"):
+            if case.case["check"] != "growth" or "target" in case.case or case.name.endswith("@fixed"):
+                continue
+            python = scorer.environment(case.case["python"], case.requires)
+            printed, seconds = run(["stanch", "run", "--python", python, f"{case.workload}:step"], [0, 1, 125])
+            results = {"stanch": (printed.split()[0].lower(), seconds)}
+            # The limit keeps a fast leak from taking the machine.
+            limits = ["timeout", PATIENCE, "prlimit", f"--data={12 << 30}"]
+            command = [*limits, python, "-c", PSLEAK, case.workload.parent]
+            printed, seconds = run(command, range(-64, 256), PYTHONPATH=peer, PYTHONMALLOC="malloc")
+            results["psleak"] = ((printed.split() or ["none"])[-1], seconds)
+            for tool, (verdict, seconds) in results.items():
+                times[tool].append(seconds)
+                right[tool] += verdict == case.verdict
+            print(f"{case.name:36}", *(f"{verdict[:12]:>12} {time:6.1f} s" for verdict, time in results.values()))
+    for tool, seconds in times.items():
+        print(f"{tool}: median {statistics.median(seconds):.1f} s, right on {right[tool]} of {len(seconds)}")
+
+
+if __name__ == "__main__":
+    main()
