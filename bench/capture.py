@@ -54,9 +54,14 @@ def main() -> None:
     if options.ask:
         return ask(*options.ask)
     for heap in ["torch", "5000000"]:
-        ours, theirs = interleave(options.rounds, {t: partial(measure, t, heap) for t in ("stanch", "guppy")}).values()
+        ours, theirs = interleave(
+            options.rounds, {t: partial(measure, t, heap) for t in ("stanch", "guppy")}
+        ).values()
         ratio = ours["seconds"] / theirs["seconds"]
-        print(f"{heap}: stanch {ours['seconds']:.2f} s, guppy3 {theirs['seconds']:.2f} s, {ratio:.2f}x", flush=True)
+        print(
+            f"{heap}: stanch {ours['seconds']:.2f} s, guppy3 {theirs['seconds']:.2f} s, {ratio:.2f}x",
+            flush=True,
+        )
     sizes = {count: partial(measure, "stanch", count) for count in ["5000000", "50000000"]}
     for count, figures in interleave(options.rounds, sizes).items():
         each = {name: value / int(count) for name, value in figures.items()}

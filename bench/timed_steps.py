@@ -21,7 +21,9 @@ def step() -> None:
     taken += 1
     seconds += (time.perf_counter() - start) * (taken > WARM_UP)
     if taken == steps:
-        print(json.dumps({"seconds": seconds, "rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}))
+        print(
+            json.dumps({"seconds": seconds, "rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024})
+        )
 
 
 if __name__ == "__main__":

@@ -15,7 +15,11 @@ Figures = dict[str, float]
 
 def run(command: Sequence[object], statuses: Sequence[int] = (0,), **settings: object) -> tuple[str, float]:
     """Returns what the command printed, and the seconds that it took."""
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", **{key: str(value) for key, value in settings.items()}}
+    environment = {
+        **os.environ,
+        "OMP_NUM_THREADS": "1",
+        **{key: str(value) for key, value in settings.items()},
+    }
     start = time.perf_counter()
     done = subprocess.run(list(map(str, command)), env=environment, capture_output=True, text=True)
     if done.returncode not in statuses:

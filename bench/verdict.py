@@ -1,4 +1,4 @@
-"""The whole time to a verdict on the corpus's growth functions, beside psleak with its defaults."""
+"""The whole time to a verdict on the corpus's growth functions, beside psleak with its default rounds."""
 
 import importlib.machinery
 import statistics
@@ -15,9 +15,9 @@ import sys, psleak
 sys.path.insert(0, sys.argv[1])
 import workload
 try:
-    psleak.MemoryLeakTestCase().execute(workload.step)
+    psleak.MemoryLeakTestCase().execute(workload.step, checkers=psleak.Checkers.only("memory"))
     print("clean")
-except AssertionError:
+except psleak.MemoryLeakError:
     print("leak")
 """
 
@@ -39,17 +39,24 @@ def main() -> None:
             if case.case["check"] != "growth" or "target" in case.case or case.name.endswith("@fixed"):
                 continue
             python = scorer.environment(case.case["python"], case.requires)
-            printed, seconds = run(["stanch", "run", "--python", python, f"{case.workload}:step"], [0, 1, 125])
+            printed, seconds = run(
+                ["stanch", "run", "--python", python, f"{case.workload}:step"], [0, 1, 125]
+            )
             results = {"stanch": (printed.split()[0].lower(), seconds)}
             # The limit keeps a fast leak from taking the machine.
             limits = ["timeout", PATIENCE, "prlimit", f"--data={12 << 30}"]
             command = [*limits, python, "-c", PSLEAK, case.workload.parent]
-            printed, seconds = run(command, range(-64, 256), PYTHONPATH=peer, PYTHONMALLOC="malloc")
+            printed, seconds = run(
+                command, range(-64, 256), PYTHONPATH=peer, PYTHONMALLOC="malloc", PYTHONUNBUFFERED=1
+            )
             results["psleak"] = ((printed.split() or ["none"])[-1], seconds)
             for tool, (verdict, seconds) in results.items():
                 times[tool].append(seconds)
                 right[tool] += verdict == case.verdict
-            print(f"{case.name:36}", *(f"{verdict[:12]:>12} {time:6.1f} s" for verdict, time in results.values()))
+            print(
+                f"{case.name:36}",
+                *(f"{verdict[:12]:>12} {time:6.1f} s" for verdict, time in results.values()),
+            )
     for tool, seconds in times.items():
         print(f"{tool}: median {statistics.median(seconds):.1f} s, right on {right[tool]} of {len(seconds)}")
 

@@ -23,7 +23,9 @@ def main() -> None:
     for name, flags in [("healthy", []), ("leaking", ["--leak"])]:
         contenders = {tool: partial(measure, tool == "stanch", epochs, flags) for tool in ("alone", "stanch")}
         alone, watched = (figures["seconds"] for figures in interleave(rounds, contenders).values())
-        print(f"{name}: {alone:.1f} s alone, {watched:.1f} s under stanch, {watched / alone:.2f}x", flush=True)
+        print(
+            f"{name}: {alone:.1f} s alone, {watched:.1f} s under stanch, {watched / alone:.2f}x", flush=True
+        )
 
 
 if __name__ == "__main__":

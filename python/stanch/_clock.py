@@ -42,7 +42,9 @@ class Clock:
         if self._is_running and sys.version_info >= (3, 12) and len(os.listdir("/proc/self/task")) == 2:
             import warnings
 
-            warnings.filterwarnings("ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning)
+            warnings.filterwarnings(
+                "ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning
+            )
 
     def _run(self) -> None:
         # A thread must not outlive the workload's last one, or the process would never end.

@@ -83,7 +83,11 @@ class Finder:
         """Set the sites of a code object that is about to run. True if some lie past its start."""
         file = code.co_filename
         torch_step = TORCH_STEPS.get(code.co_name)
-        if torch_step and file.endswith(torch_step[0]) and (self._step_at is None or torch_step[1] == "batch"):
+        if (
+            torch_step
+            and file.endswith(torch_step[0])
+            and (self._step_at is None or torch_step[1] == "batch")
+        ):
             is_worker = self._role().startswith("DataLoader")
             if self._outranked_by(torch_step[1]) or self._stepping == torch_step[1]:
                 if is_worker == (torch_step[1] == "batch"):
@@ -119,7 +123,10 @@ class Finder:
             return code in self._calls
         # Before 3.11 a code object does not know its class.
         name = getattr(code, "co_qualname", ".".join([*last.split(".")[-2:-1], code.co_name]))
-        names = (f".{name}", f"{path.removesuffix('.py').replace('/', '.')}.{getattr(code, 'co_qualname', code.co_name)}")
+        names = (
+            f".{name}",
+            f"{path.removesuffix('.py').replace('/', '.')}.{getattr(code, 'co_qualname', code.co_name)}",
+        )
         if any(known.endswith(f".{last}") for known in names):
             self._hear_calls(code)
         return False
@@ -162,7 +169,9 @@ class Finder:
         if self._nest and nest[0] is self._nest[0] and len(nest) >= len(self._nest):
             # Inside or beside the loop that is counted already.
             self._events.sites.set(loop.code, loop.start, None)
-        elif self._begin("loop", f"a round of the loop at {os.path.basename(loop.code.co_filename)}:{loop.line}"):
+        elif self._begin(
+            "loop", f"a round of the loop at {os.path.basename(loop.code.co_filename)}:{loop.line}"
+        ):
             self._nest = nest
             self._events.sites.set(loop.code, loop.start, True)
 

@@ -115,7 +115,12 @@ class Runner:
         """What the same interpreter prints without stanch."""
         environment = {**os.environ, "OMP_NUM_THREADS": "1", **(env or {})}
         done = subprocess.run(
-            [python, *arguments], cwd=self.folder, env=environment, input=stdin, capture_output=True, text=True
+            [python, *arguments],
+            cwd=self.folder,
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
         )
         assert done.returncode == 0, done.stderr
         return done.stdout

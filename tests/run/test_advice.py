@@ -76,7 +76,9 @@ CYCLES = {
 def test_torch(run, torch_python, kind):
     source, advice = TORCH[kind]
     # Whether the collector can free a ring through autograd differs between releases.
-    result = run.function("import torch\n" + source, "--check=growth,cycles", "--steps=96", python=torch_python)
+    result = run.function(
+        "import torch\n" + source, "--check=growth,cycles", "--steps=96", python=torch_python
+    )
     finding = result.leaks()[0]
     assert finding["memory"] == "tensor" and advice in (finding["advice"] or ""), result
 
@@ -96,4 +98,7 @@ def test_cycles(run, python, kind):
 
 
 def test_without_a_rule_nothing_is_said(run):
-    assert run.function("kept = []\ndef step(): kept.append(bytes(9000))", "--steps=100").leak()["advice"] is None
+    assert (
+        run.function("kept = []\ndef step(): kept.append(bytes(9000))", "--steps=100").leak()["advice"]
+        is None
+    )

@@ -19,7 +19,9 @@ LEAK = """
 
 
 def test_the_report_of_a_leak(run):
-    result = run.function("import sys\nprint('hello'); print('warning', file=sys.stderr)\nif 1:" + LEAK, "--steps=64")
+    result = run.function(
+        "import sys\nprint('hello'); print('warning', file=sys.stderr)\nif 1:" + LEAK, "--steps=64"
+    )
     printed = re.sub(r" Memory runs out.*| \S+ .iB is left.*", "", result.stdout)
     assert (result.status, result.stderr) == (1, "warning\n")
     assert printed == (
@@ -35,7 +37,10 @@ def test_the_report_of_a_leak(run):
 
 def test_the_report_of_a_clean_run(run):
     result = run.function("def step(): bytes(100_000)", "--steps=64")
-    assert (result.status, result.stdout) == (0, "CLEAN  No growth over 64 steps.\n\n  A step is a call of work.step.\n")
+    assert (result.status, result.stdout) == (
+        0,
+        "CLEAN  No growth over 64 steps.\n\n  A step is a call of work.step.\n",
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +119,9 @@ def test_a_terminal_gets_a_line_of_progress(run):
     screen, terminal = pty.openpty()
     command = [shutil.which("stanch"), "run", "--python", sys.executable, "--time=60s", "work.py:step"]
     environment = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen(command, cwd=run.folder, stdout=terminal, stderr=terminal, env=environment) as process:
+    with subprocess.Popen(
+        command, cwd=run.folder, stdout=terminal, stderr=terminal, env=environment
+    ) as process:
         os.close(terminal)
         shown = b""
         try:

@@ -36,12 +36,16 @@ def test_cycles(run, torch_python):
 
 
 def test_a_program_that_runs_out_of_device_memory(run):
-    result = run.program(HEAD + "import time\nwhile True:\n    kept.append(cuda.tensor())\n    time.sleep(0.001)")
+    result = run.program(
+        HEAD + "import time\nwhile True:\n    kept.append(cuda.tensor())\n    time.sleep(0.001)"
+    )
     assert result.leaks()[0]["cause"] == "main > kept" and "CUDA out of memory" in result.stderr
 
 
 def test_reserved_memory_is_no_leak(run):
-    source = HEAD + "def step(): kept[:] = [0] * 20; cuda.tensor(); cuda.reserved[0] = min(cuda.reserved[0] + cuda.SEGMENT, 1 << 29)"
+    source = (
+        HEAD + "def step(): cuda.tensor(); cuda.reserved[0] = min(cuda.reserved[0] + (64 << 20), 1 << 29)"
+    )
     assert "free blocks in torch's caching allocator" in run.function(source, "--steps=64").notes()
 
 

@@ -80,7 +80,10 @@ def test_a_local_on_another_thread(run, python):
         "--steps=200",
         python=python,
     ).leak()
-    assert route(finding["paths"][0]).replace("!", "") == "frame of serve (thread server) local seen list [*] bytes"
+    assert (
+        route(finding["paths"][0]).replace("!", "")
+        == "frame of serve (thread server) local seen list [*] bytes"
+    )
 
 
 def test_a_thread_that_is_slow_to_let_go_of_its_job_is_no_leak(run):
@@ -161,7 +164,10 @@ def test_an_object_that_keeps_its_references_in_a_private_arena(run, holders):
             model.data, model.validator = bytes(3000), native.hold_in_arena(ctypes.py_object(model))
     """
     finding = run.function(source, "--steps=300", env=holders).leak()
-    assert (finding["held_by"], route(finding["paths"][0])) == ("cycle", "Model !.validator PyCapsule ~ Model")
+    assert (finding["held_by"], route(finding["paths"][0])) == (
+        "cycle",
+        "Model !.validator PyCapsule ~ Model",
+    )
     assert "tp_traverse" in finding["advice"]
 
 
@@ -182,7 +188,9 @@ def test_a_bounded_cache_is_a_note_but_not_for_what_grows_inside_it(run):
     cache = "import functools, itertools\nkeys = itertools.count()\n@functools.lru_cache(5000)\n"
     filling = cache + "def load(key): return bytes(4000)\ndef step(): load(next(keys))"
     assert "of at most 5,000 entries" in run.function(filling, "--steps=200").notes()
-    run.function(cache + "def load(key): return []\ndef step(): load(1).append(bytes(4000))", "--steps=200").leak()
+    run.function(
+        cache + "def load(key): return []\ndef step(): load(1).append(bytes(4000))", "--steps=200"
+    ).leak()
 
 
 def test_the_cause_is_the_same_after_the_code_moves(run):

@@ -41,6 +41,8 @@ def test_raw_blocks_of_like_size_are_told_apart_by_their_stacks(run, python, hol
 
 def test_autograd(run, torch_python, holders):
     # Each plant also keeps a scalar or two.
-    wrong, invented = marks(run, torch_python, holders, "tensors", "--check=release", slack=8, SEED=3, COUNT=300, TORCH=1)
+    wrong, invented = marks(
+        run, torch_python, holders, "tensors", "--check=release", slack=8, SEED=3, COUNT=300, TORCH=1
+    )
     assert invented == []
     assert len(wrong) <= 3, wrong[:5]

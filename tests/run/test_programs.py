@@ -95,7 +95,13 @@ def test_steps_stops_a_program_that_never_ends(run, python, flags, step):
 
 
 def test_explicit_steps_override_a_loop(run):
-    source = "import stanch\nkept = []\nfor n in range(900):\n    kept.append(bytes(9000))\n    n % 3 or stanch.step()"
+    source = """
+        import stanch
+        kept = []
+        for number in range(900):
+            kept.append(bytes(9000))
+            number % 3 or stanch.step()
+    """
     result = run.program(source)
     assert (result.report["steps"], result.leak()["bytes"]) == (300, pytest.approx(27_000, rel=0.02))
 

@@ -15,7 +15,8 @@ const UNTYPED: usize = 400;
 
 pub fn doubt_surplus_pointers(heap: &mut Heap) {
     let graph = &heap.graph;
-    let counted = |node| heap.family(node).filter(|family| matches!(family, Family::TensorImpl | Family::StorageImpl));
+    let counted =
+        |node| heap.family(node).filter(|family| matches!(family, Family::TensorImpl | Family::StorageImpl));
     if !graph.ids().any(|node| counted(node).is_some()) {
         return;
     }

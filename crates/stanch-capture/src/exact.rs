@@ -143,7 +143,7 @@ fn is_intern_table(dict: Object) -> bool {
 
 /// The blocks of a deque and the nodes of an ordered dictionary repeat what the traversal said.
 fn mark_links(heap: &mut Heap, object: Object, info: &TypeInfo) {
-    let mut pending = vec![object..object + info.base_size];
+    let mut pending = Vec::from_iter(Some(object..object + info.base_size));
     while let Some(range) = pending.pop() {
         for (_, value) in words(range) {
             let is_new = |&block: &NodeId| {

@@ -14,7 +14,6 @@ use stanch_heap::graph::{Adjacency, Edge, Kind, Mark, NodeId, Strength};
 use crate::arenas::Arenas;
 use crate::exact::Known;
 use crate::heap::{Contents, Heap, Place};
-use crate::{counts, ledger};
 use crate::memory::{WORD, word, words};
 use crate::native::cxx::Family;
 use crate::native::libraries::Purpose;
@@ -24,6 +23,7 @@ use crate::pages::PageMap;
 use crate::python::frames::Frame;
 use crate::python::types::{self, Shape, TypeInfo};
 use crate::python::{self, Object, References, layout};
+use crate::{counts, ledger};
 
 /// `make_shared` and `new[]` hand out pointers this far into their blocks.
 const PREFIX: usize = 2 * WORD;
@@ -342,7 +342,8 @@ impl Scanner<'_> {
             return;
         }
         self.found.sort_unstable_by_key(|edge| (edge.node(), edge.strength()));
-        let is_frame = matches!(self.heap.shape(node), Some(Shape::Frame)) || matches!(self.heap.place(node), Some(Place::Frame(_)));
+        let is_frame = matches!(self.heap.shape(node), Some(Shape::Frame))
+            || matches!(self.heap.place(node), Some(Place::Frame(_)));
         let mut repeated = Vec::new();
         // A running frame's temporaries are references of their own, even to one of its variables.
         for edge in self.known.edges.of(node).iter().filter(|_| !is_frame) {

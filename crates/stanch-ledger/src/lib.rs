@@ -50,7 +50,9 @@ unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
         let chooses_allocator = unsafe {
             let mut arguments = (0..count as usize).map(|index| CStr::from_ptr(*arguments.add(index)));
             arguments.any(|argument| matches!(argument.to_bytes(), b"dev" | b"-Xdev"))
-                || [c"PYTHONMALLOC", c"PYTHONDEVMODE"].iter().any(|name| !libc::getenv(name.as_ptr()).is_null())
+                || [c"PYTHONMALLOC", c"PYTHONDEVMODE"]
+                    .iter()
+                    .any(|name| !libc::getenv(name.as_ptr()).is_null())
         };
         python::MAY_BE_UNHOOKED.store(chooses_allocator, Relaxed);
     }

@@ -38,7 +38,8 @@ fn edge_cost(strength: Strength) -> usize {
 
 /// Kernels and allocators keep stale pointers into data, so those count only where it has no owner.
 fn owned_payload(graph: &Graph) -> FxHashSet<NodeId> {
-    let sure = graph.ids().flat_map(|node| graph.edges.of(node)).filter(|edge| edge.strength() == Strength::Scanned);
+    let sure =
+        graph.ids().flat_map(|node| graph.edges.of(node)).filter(|edge| edge.strength() == Strength::Scanned);
     sure.map(|edge| edge.node()).filter(|&node| graph.has(node, Mark::Payload)).collect()
 }
 
@@ -73,7 +74,10 @@ impl Tree {
                     let cost = cost + if graph.has(from, Mark::Detour) { DETOUR_COST } else { 0 };
                     for edge in graph.edges.of(from) {
                         let (to, strength) = (edge.node(), edge.strength());
-                        if strength > weakest || tree.has(to) || (strength == Strength::Doubtful && owned.contains(&to)) {
+                        if strength > weakest
+                            || tree.has(to)
+                            || (strength == Strength::Doubtful && owned.contains(&to))
+                        {
                             continue;
                         }
                         if floods && strength != Strength::Doubtful && is_young(to) {

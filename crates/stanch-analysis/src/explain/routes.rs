@@ -77,7 +77,7 @@ fn choose_cut(trail: &Trail, entry: usize, frees: impl Fn(usize) -> bool) -> Opt
     (nearest_above.into_iter().chain(at_entry))
         .chain(below.clone().filter(is_named).filter(is_reachable))
         .chain(above.clone().rev().filter(is_named))
-        .chain(below)
+        .chain(below.filter(|&index| steps[index].exact))
         .chain(above.rev())
         .find(|&index| steps[index - 1].name.text != "tuple" && frees(index))
 }

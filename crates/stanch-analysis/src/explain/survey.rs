@@ -107,7 +107,8 @@ impl<'a> Survey<'a> {
     }
 
     pub fn is_in_crowd(&self, holder: NodeId, value: NodeId) -> bool {
-        let is_alike = |other| self.is_young(other) && self.graph.node(other).class == self.graph.node(value).class;
+        let is_alike =
+            |other| self.is_young(other) && self.graph.node(other).class == self.graph.node(value).class;
         self.graph.edges.of(holder).iter().filter(|edge| is_alike(edge.node())).count() >= CROWDED
     }
 
@@ -192,11 +193,18 @@ impl Keys<'_, '_> {
             let shape = match (tree.parent(node), orphans.get(&node)) {
                 (None, None) => FxBuildHasher.hash_one(node),
                 (None, Some((fate, ring))) => {
-// A class that is made anew in each step must not set the rings of a growing leak apart.
-let members = ring.members.iter().filter(|_| self.check != Check::Growth);
-let classes: BTreeSet<_> = members.map(|&member| graph.node(member).class).collect();
+                    // A class that is made anew in each step must not set the rings of a growing leak apart.
+                    let members = ring.members.iter().filter(|_| self.check != Check::Growth);
+                    let classes: BTreeSet<_> = members.map(|&member| graph.node(member).class).collect();
                     let site = self.sites.of(node, own);
-                    FxBuildHasher.hash_one((fate, own.kind, own.class, classes, site, self.survey.is_young(node)))
+                    FxBuildHasher.hash_one((
+                        fate,
+                        own.kind,
+                        own.class,
+                        classes,
+                        site,
+                        self.survey.is_young(node),
+                    ))
                 }
                 (Some(parent), _)
                     if graph.node(parent).kind == Kind::Native

@@ -170,13 +170,15 @@ fn unexplained(track: &Track, window: [u64; 4]) -> Finding {
 
 /// A leak that began too late to show in all three stretches.
 fn late_rise(track: &Track, window: [u64; 4]) -> Option<String> {
-    [window[2], window[3]].into_iter().find_map(|start| {
+    [window[2], window[3], track.step - track.step / 16].into_iter().find_map(|start| {
         let length = Some(track.step - start).filter(|&length| length >= 12)?;
         let marks = [0, 1, 2, 3].map(|third| start + length * third / 3);
         track.live_series().find_map(|(_, points)| {
             let Trend::Rising(rate) = trend::trend(points, marks) else { return None };
-            let is_new =
-                rate * length as f64 >= (16 * MIB) as f64 && !trend::is_in_sawtooth(points, points.last()?.1);
+            let level = points.last()?.1;
+            let is_tooth =
+                trend::trough(points, level).is_some_and(|trough| trough <= trend::floor(points, start));
+            let is_new = rate * length as f64 >= (16 * MIB) as f64 && !is_tooth;
             is_new.then(|| {
                 format!(
                     "Memory rose by {} a step, but only in the last {}. A longer run would tell.",

@@ -17,7 +17,7 @@ pub enum Trend {
     Jumped,
     /// It rose more than once, but not all the time. With the mean bytes a step.
     Unsettled(f64),
-    /// With the typical bytes a step.
+    /// With the median bytes a step, which a resized table cannot distort.
     Rising(f64),
 }
 
@@ -42,30 +42,39 @@ pub fn typical_rate(amounts: [u64; 3], marks: [u64; 4]) -> f64 {
 /// Judges the three stretches between four increasing steps. `points` are pairs of step and level.
 pub fn trend(points: &[(u64, u64)], marks: [u64; 4]) -> Trend {
     let floors = marks.map(|mark| floor(points, mark));
-    let amounts = [0, 1, 2].map(|stretch| floors[stretch + 1] - floors[stretch]);
-    let rates = rates(amounts, marks);
-    let rose = rates.map(|rate| rate >= SLOWEST_RATE);
-    let grown = floors[3] - floors[0];
-    let mean = grown as f64 / (marks[3] - marks[0]) as f64;
-    match rose {
-        [true, true, true] if rates[2] * FADING > rates[0].min(rates[1]) => {
-            Trend::Rising(typical_rate(amounts, marks))
+    match (of_floors(floors, marks), trough(points, floors[3])) {
+        // The tooth that is still rising will come down like the others.
+        (Trend::Jumped | Trend::Unsettled(_), Some(trough)) => {
+            of_floors(floors.map(|floor| floor.min(trough)), marks)
         }
-        [_, false, false] => Trend::Flat,
-        _ if grown <= JITTER || is_in_sawtooth(points, floors[3]) => Trend::Flat,
-        [false, true, false] | [false, false, true] => Trend::Jumped,
-        _ => Trend::Unsettled(mean),
+        (trend, _) => trend,
     }
 }
 
-/// Whether the level has been about this high before, and came down again.
-pub fn is_in_sawtooth(points: &[(u64, u64)], level: u64) -> bool {
+fn of_floors(floors: [u64; 4], marks: [u64; 4]) -> Trend {
+    let mut rates = rates([0, 1, 2].map(|stretch| floors[stretch + 1] - floors[stretch]), marks);
+    let grown = floors[3] - floors[0];
+    match rates.map(|rate| rate >= SLOWEST_RATE) {
+        [true, true, true] if rates[2] * FADING > rates[0].min(rates[1]) => {
+            rates.sort_by(f64::total_cmp);
+            Trend::Rising(rates[1])
+        }
+        [_, false, false] => Trend::Flat,
+        _ if grown <= JITTER => Trend::Flat,
+        [false, true, false] | [false, false, true] => Trend::Jumped,
+        _ => Trend::Unsettled(grown as f64 / (marks[3] - marks[0]) as f64),
+    }
+}
+
+/// If the level has been about this high before and came down again, how far down.
+pub fn trough(points: &[(u64, u64)], level: u64) -> Option<u64> {
     let mut lowest_later = u64::MAX;
-    points.iter().rev().any(|&(_, earlier)| {
+    let troughs = points.iter().rev().filter_map(|&(_, earlier)| {
         lowest_later = lowest_later.min(earlier);
         let climb = level.saturating_sub(lowest_later);
-        climb > 0 && earlier - lowest_later >= climb - climb / 16
-    })
+        (climb > 0 && earlier - lowest_later >= climb - climb / 16).then_some(lowest_later)
+    });
+    troughs.min()
 }
 
 #[cfg(test)]

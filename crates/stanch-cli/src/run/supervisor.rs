@@ -96,7 +96,9 @@ pub fn run(
             }
         }
         if hint.take_if(|due| now >= *due).is_some() && state.watch.lacks_steps() {
-            eprintln!("stanch: no step has been found yet for --steps to count. For a service, use --time or --step-at.");
+            eprintln!(
+                "stanch: no step has been found yet for --steps to count. For a service, use --time or --step-at."
+            );
         }
         if now - drawn >= REDRAW {
             progress.show(state.watch.progress(), now - server.started);
