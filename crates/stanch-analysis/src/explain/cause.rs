@@ -24,17 +24,18 @@ pub fn of_ring(ring: &Trail, stack: &[Frame]) -> String {
         Some(variable) => format!("{}.{variable}", name(&pair[0])),
         None => name(&pair[0]).to_owned(),
     };
-    let is_specific = |pair: &&[Step]| pair[0].name.role != Role::Generic;
-    let mut words: Vec<_> = ring.steps.windows(2).filter(is_specific).map(link).collect();
-    let is_generic = words.is_empty();
-    if is_generic {
-        words = ring.steps.windows(2).map(link).collect();
-    }
+    let is_generic = is_nameless(ring);
+    let counts = |pair: &&[Step]| is_generic || pair[0].name.role != Role::Generic;
+    let mut words: Vec<_> = ring.steps.windows(2).filter(counts).map(link).collect();
     words.sort();
     words.dedup();
     words.truncate(4);
     let place = if is_generic { made_in(stack) } else { String::new() };
     stable(&format!("ring of {}{place}", words.join(", ")))
+}
+
+pub fn is_nameless(ring: &Trail) -> bool {
+    ring.steps.iter().all(|step| step.name.role == Role::Generic)
 }
 
 /// For memory without a path: what it is, and the code that made it.

@@ -5,6 +5,7 @@ mod describe;
 mod dominators;
 mod orphans;
 mod reach;
+mod rings;
 mod routes;
 mod sites;
 mod survey;
@@ -96,7 +97,15 @@ pub fn release(
 
 /// The rings that held this payload, which a collection has since freed.
 pub fn cycles(graph: &Graph, names: &dyn Names, freed: &[NodeId]) -> Vec<Suspect> {
-    by_cause(&Survey::of_garbage(graph, freed), names, Check::Cycles, &freed.iter().copied().collect())
+    let survey = Survey::of_garbage(graph, names, freed);
+    merge(rings::by_cause(&survey, names, freed).into_iter().map(|(cause, nodes)| {
+        let subject = Subject { check: Check::Cycles, counted: &nodes, members: &nodes, is_many: false };
+        let mut suspect = describe(&survey, names, &subject);
+        if let Some(cause) = cause {
+            (suspect.finding.fingerprint, suspect.finding.cause) = (fingerprint(&cause), cause);
+        }
+        suspect
+    }))
 }
 
 fn by_cause(survey: &Survey, names: &dyn Names, check: Check, wanted: &FxHashSet<NodeId>) -> Vec<Suspect> {

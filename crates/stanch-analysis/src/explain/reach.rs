@@ -10,6 +10,7 @@ use stanch_heap::graph::{Graph, Mark, NodeId, Root, Strength};
 const UNREACHED: NodeId = NodeId::MAX;
 const DETOUR_COST: usize = 8;
 
+#[derive(Clone)]
 pub struct Tree {
     /// A root is its own parent.
     parents: Vec<NodeId>,

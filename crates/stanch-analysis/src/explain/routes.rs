@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stanch_heap::graph::{Kind, Mark, NodeId, Strength};
+use stanch_heap::graph::{Mark, NodeId, Strength};
 use stanch_heap::names::{Names, Role};
 
 use super::orphans::{Component, Fate};
+use super::rings;
 use super::survey::Survey;
 use super::trail::Trail;
 use crate::report::Link;
@@ -168,21 +169,7 @@ pub fn from_ring(
         Some((from, to)) if from != to => ring.route(graph, to, from).map(|route| [route, vec![to]].concat()),
         _ => ring.route(graph, path[exit], path[exit]),
     };
-    let mut trails = Vec::new();
-    if let Some(mut round) = round {
-        // Start at something with a name, and best of all in somebody's code.
-        round.pop();
-        let rank = |&node: &NodeId| {
-            (
-                names.node(node).role as u8,
-                graph.node(node).kind != Kind::Object,
-                graph.has(node, Mark::Detour),
-            )
-        };
-        let start = (0..round.len()).min_by_key(|&index| rank(&round[index])).unwrap_or(0);
-        round.rotate_left(start);
-        round.push(round[0]);
-        let mut trail = Trail::new(graph, names, &round);
+    let with_cut = |mut trail: Trail| {
         let mut candidates: Vec<_> = (1..trail.steps.len()).collect();
         candidates.sort_by_key(|&index| {
             (trail.steps[index].variable().is_none(), trail.steps[index - 1].name.role as u8)
@@ -191,8 +178,13 @@ pub fn from_ring(
         if let Some(index) = candidates.into_iter().take(16).find(frees) {
             trail.steps[index].cut = true;
         }
-        trails.push(trail);
-    }
+        trail
+    };
+    let shortest =
+        (fate == Fate::Garbage).then(|| rings::shortest(graph, names, ring)).flatten().map(with_cut);
+    let nearest = || round.map(|round| with_cut(rings::trail(graph, names, round)));
+    let mut trails: Vec<_> =
+        shortest.filter(|trail| trail.cut().is_some()).or_else(nearest).into_iter().collect();
     let last = |least| path[..=exit].iter().rposition(|&node| names.node(node).role as u8 <= least as u8);
     let named = last(Role::Library).filter(|index| exit - index <= 2).or(last(Role::Generic)).unwrap_or(exit);
     if named + 1 < path.len() {

@@ -12,6 +12,7 @@ use super::dominators::Dominators;
 use super::orphans::{self, Component, Fate};
 use super::reach::Tree;
 use super::sites::Sites;
+use super::{cause, rings};
 use crate::report::Check;
 
 /// With this many young values of one type, a namespace that grows is being used as a collection.
@@ -55,7 +56,7 @@ impl<'a> Survey<'a> {
     }
 
     /// For memory that a collection is known to have freed: only a ring can have held it.
-    pub fn of_garbage(graph: &'a Graph, freed: &[NodeId]) -> Self {
+    pub fn of_garbage(graph: &'a Graph, names: &dyn Names, freed: &[NodeId]) -> Self {
         let mut survey = Self::rooted(graph, |_| false, Strength::Exact);
         let mut upstream = vec![false; graph.nodes.len()];
         let mut pending = freed.to_vec();
@@ -67,6 +68,7 @@ impl<'a> Survey<'a> {
                 );
             }
         }
+        let (mut trial, mut outermost) = (survey.tree.clone(), Vec::new());
         for component in orphans::components(graph, |node| upstream[node as usize]) {
             let is_exact_ring = |&from: &NodeId| {
                 graph.node(from).kind == Kind::Object
@@ -75,8 +77,18 @@ impl<'a> Survey<'a> {
                     })
             };
             if let Some(&head) = component.members.iter().find(|member| is_exact_ring(member))
-                && !survey.tree.has(head)
+                && !trial.has(head)
             {
+                trial.adopt(graph, head);
+                outermost.push((head, component));
+            }
+        }
+        // What several rings hold goes to the same one in every run.
+        outermost.sort_by_cached_key(|(_, knot)| {
+            rings::shortest(graph, names, knot).map(|ring| cause::of_ring(&ring, &[]))
+        });
+        for (head, component) in outermost {
+            if !survey.tree.has(head) {
                 survey.tree.adopt(graph, head);
                 survey.orphans.insert(head, (Fate::Garbage, component));
             }

@@ -194,6 +194,39 @@ fn what_no_root_reaches_is_lost_only_if_all_memory_was_seen() {
 }
 
 #[test]
+fn the_causes_of_rings_do_not_depend_on_addresses() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..50 {
+        let mut heap = Sketch::default();
+        let mut names = ["Frame", "Error", "Callee", "Model", "Hook", "cell", "Walk", "cell", "Visit"];
+        random.shuffle(&mut names);
+        let nodes = names.map(|name| (name, heap.object(name, 1)));
+        let all = |wanted| nodes.iter().filter(move |(name, _)| *name == wanted).map(|&(_, node)| node);
+        let one = |name| all(name).next().unwrap();
+        let storages = [(); 4].map(|()| heap.storage(1));
+        // One knot with two rounds, two rings that share their payload, and two that begin alike.
+        for (from, to) in [("Frame", "Error"), ("Error", "Callee"), ("Callee", "Frame"), ("Error", "Frame")] {
+            heap.attribute(one(from), "next", one(to));
+        }
+        heap.attribute(one("Callee"), "batch", storages[0]);
+        for name in ["Model", "Hook"] {
+            heap.attribute(one(name), "owner", one(name));
+            heap.attribute(one(name), "batch", storages[1]);
+        }
+        for ((cell, name), storage) in all("cell").zip(["Walk", "Visit"]).zip(&storages[2..]) {
+            heap.attribute(one(name), "cell", cell);
+            heap.item(cell, one(name));
+            heap.attribute(one(name), "batch", *storage);
+        }
+        let mut causes: Vec<_> =
+            cycles(&heap.graph(), &heap, &storages).into_iter().map(|found| found.finding.cause).collect();
+        causes.sort();
+        let expected = ["Error.next, Frame.next", "Hook.owner", "Visit.cell, cell", "Walk.cell, cell"];
+        assert_eq!(causes, expected.map(|links| format!("ring of {links}")));
+    }
+}
+
+#[test]
 fn a_ring_is_shown_apart_from_what_hangs_off_it() {
     let mut heap = Sketch::default();
     heap.root("module a", Root::OwnCode);
