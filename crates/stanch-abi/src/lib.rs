@@ -72,7 +72,7 @@ pub struct Ledger {
     pub activate: extern "C" fn() -> bool,
     /// Sets the birth that new blocks get.
     pub set_epoch: extern "C" fn(u16),
-    /// Makes every live block's birth zero, so that epochs can be used again.
+    /// Makes every live block's birth zero and drops its stack, so that both can be used again.
     pub forget_births: extern "C" fn(),
     pub totals: extern "C" fn() -> Totals,
     /// The resident bytes of anonymous mappings.
@@ -82,6 +82,10 @@ pub struct Ledger {
     pub stack: extern "C" fn(id: u32, length: &mut usize) -> *const StackFrame,
     /// Visits heap blocks in order of address, and then mappings.
     pub visit: unsafe extern "C" fn(Visitor, context: *mut c_void),
+    /// Fills in the block or mapping that starts at exactly this address, if there is one.
+    pub block_at: extern "C" fn(address: usize, &mut core::mem::MaybeUninit<Block>) -> bool,
+    /// The latest birth of any live mapping.
+    pub youngest_mapping: extern "C" fn() -> u16,
     /// Whether this thread's native allocations go unrecorded. Returns the earlier setting.
     pub set_unrecorded: extern "C" fn(bool) -> bool,
     /// Forks a copy of the process in which no block is freed or recorded. Returns as `fork` does.

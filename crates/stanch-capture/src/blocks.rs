@@ -43,11 +43,16 @@ impl Blocks {
                     continue;
                 }
                 self.chunks[chunk] = (self.tables.len() / (SPANS + 1) + 1) as u32;
-                for span in 0..=SPANS {
-                    let start = (chunk << CHUNK_BITS) + (span << SPAN_BITS);
-                    before += self.starts[before..].iter().take_while(|&&block| block < start).count();
-                    self.tables.push(before as u32);
+                let (table, base) = (self.tables.len(), chunk << CHUNK_BITS);
+                while let Some(&start) =
+                    self.starts.get(before).filter(|&&start| start >> CHUNK_BITS <= chunk)
+                {
+                    if start >= base {
+                        self.tables.resize(table + ((start - base) >> SPAN_BITS) + 1, before as u32);
+                    }
+                    before += 1;
                 }
+                self.tables.resize(table + SPANS + 1, before as u32);
             }
         }
         self.layers.push(self.starts.len()..self.starts.len());

@@ -37,7 +37,7 @@ pub fn take(frozen: Frozen, context: Context) -> Heap {
     add_blocks(&mut heap, python_traverse);
     Classifier { known: FxHashMap::default(), python_traverse }.classify(&mut heap);
     add_python_roots(&mut heap);
-    if ledger::get().is_some() {
+    if ledger::get().is_some() && heap.context.surroundings.is_none() {
         add_native_roots(&mut heap, &frozen.stack_pointers);
     }
     heap
@@ -68,7 +68,9 @@ fn add_blocks(heap: &mut Heap, python_traverse: usize) {
         Domain::PyMemory => add_block(heap, block, Kind::Buffer),
         Domain::PyObject => add_block(heap, block, Kind::Object),
     };
-    if ledger::get().is_some() {
+    if let Some(surroundings) = &heap.context.surroundings {
+        surroundings.blocks().into_iter().for_each(|block| add(heap, block));
+    } else if ledger::get().is_some() {
         ledger::for_each_block(|block| add(heap, block));
     } else {
         reachable_objects(&heap.context.objects, python_traverse)

@@ -12,6 +12,7 @@ use crate::python::frames::Frame;
 use crate::python::types::{Shape, TypeInfo};
 use crate::python::{Object, running};
 use crate::replica::Frozen;
+use crate::surroundings::Surroundings;
 use crate::{census, exact, scan};
 
 /// What the Python side knows and the walk cannot find out for itself.
@@ -30,6 +31,8 @@ pub struct Context {
     pub objects: Vec<Object>,
     /// Whether native code of the workload's may lie further up this thread's stack.
     pub inside_workload: bool,
+    /// Limits the graph to what this garbage may hold. It needs the ledger.
+    pub surroundings: Option<Surroundings>,
 }
 
 #[derive(Clone, Copy)]

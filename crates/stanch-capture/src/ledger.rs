@@ -33,6 +33,12 @@ pub fn for_each_block(mut each: impl FnMut(Block)) {
     }
 }
 
+pub fn block_at(address: usize) -> Option<Block> {
+    let mut block = std::mem::MaybeUninit::uninit();
+    // SAFETY: the ledger has filled it in when it returns true.
+    (get()?.block_at)(address, &mut block).then(|| unsafe { block.assume_init() })
+}
+
 pub(crate) fn stack(id: u32) -> &'static [StackFrame] {
     let mut length = 0;
     // SAFETY: the ledger returns `length` frames, which are never changed or freed.

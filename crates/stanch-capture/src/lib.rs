@@ -12,7 +12,9 @@ mod blocks;
 mod census;
 mod counts;
 mod exact;
+pub mod garbage;
 mod heap;
+mod keepers;
 pub mod ledger;
 mod memory;
 mod names;
@@ -21,12 +23,16 @@ pub mod pages;
 mod python;
 mod replica;
 mod scan;
+mod surroundings;
 pub mod tracer;
 
 pub use heap::{Context, Heap, Storage};
+pub use keepers::Keepers;
 pub use names::Namer;
 pub use python::running::{frames_running, is_evaluator_replaced};
+pub use python::variables::append_variables;
 pub use replica::{Frozen, Replica};
+pub use surroundings::Surroundings;
 
 /// Whether this interpreter's internals are known.
 pub fn is_supported() -> bool {

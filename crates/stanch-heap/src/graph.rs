@@ -143,6 +143,12 @@ impl Adjacency {
         copy
     }
 
+    /// Does the same to every edge that leaves a node.
+    pub fn remove_all(&mut self, from: NodeId) {
+        self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize]
+            .fill(Edge::new(from, Strength::Doubtful));
+    }
+
     pub fn node_count(&self) -> usize {
         self.starts.len() - 1
     }

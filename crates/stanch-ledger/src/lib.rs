@@ -24,9 +24,10 @@ mod thread;
 mod unwind;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use stanch_abi::{Ledger, Visitor};
+use stanch_abi::{Block, Ledger, Visitor};
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
 
@@ -87,6 +88,12 @@ unsafe extern "C" fn visit(visitor: Visitor, context: *mut c_void) {
     });
 }
 
+extern "C" fn block_at(address: usize, found: &mut MaybeUninit<Block>) -> bool {
+    let slot = shadow::find(address).filter(|_| address.is_multiple_of(shadow::GRANULE));
+    let on_heap = slot.and_then(|slot| shadow::Entry(slot.load(Relaxed)).block(address));
+    on_heap.or_else(|| mappings::starting_at(address)).map(|block| found.write(block)).is_some()
+}
+
 unsafe extern "C" fn fork_frozen() -> i32 {
     lock_tables();
     // SAFETY: a bare clone runs no fork handlers and raises no SIGCHLD, so the workload cannot
@@ -110,6 +117,8 @@ pub static LEDGER: Ledger = Ledger {
     set_stack_threshold: stacks::set_threshold,
     stack: stacks::frames_of,
     visit,
+    block_at,
+    youngest_mapping: mappings::youngest,
     set_unrecorded: thread::set_unrecorded,
     fork_frozen,
 };

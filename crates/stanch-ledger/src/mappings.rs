@@ -70,7 +70,7 @@ fn with_table<T>(work: impl FnOnce(&mut Table) -> T) -> T {
 }
 
 fn new_block(address: usize, length: usize) -> Block {
-    let stack = if stacks::threshold() == usize::MAX { 0 } else { stacks::current() };
+    let stack = if stacks::threshold() == usize::MAX { 0 } else { stacks::current(false) };
     Block {
         address,
         size: length.next_multiple_of(PAGE),
@@ -90,7 +90,19 @@ pub fn visit(each: &mut impl FnMut(Block)) {
 }
 
 pub fn forget_births() {
-    with_table(|table| table.blocks().iter_mut().for_each(|block| block.birth = 0));
+    with_table(|table| table.blocks().iter_mut().for_each(|block| (block.birth, block.stack) = (0, 0)));
+}
+
+pub fn starting_at(address: usize) -> Option<Block> {
+    let find = |table: &mut Table| {
+        let position = table.blocks().binary_search_by(|block| address.cmp(&block.address)).ok()?;
+        table.blocks().get(position).copied()
+    };
+    address.is_multiple_of(PAGE).then(|| with_table(find)).flatten()
+}
+
+pub extern "C" fn youngest() -> u16 {
+    with_table(|table| table.blocks().iter().map(|block| block.birth).max().unwrap_or(0))
 }
 
 pub extern "C" fn resident_bytes() -> usize {

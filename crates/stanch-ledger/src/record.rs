@@ -23,9 +23,10 @@ pub fn epoch() -> u16 {
 
 pub extern "C" fn forget_births() {
     shadow::for_each_slot(|_, slot| {
-        slot.fetch_and(0xffff, Relaxed);
+        slot.fetch_and(0xffff & !Entry::HAS_STACK, Relaxed);
     });
     mappings::forget_births();
+    stacks::forget();
 }
 
 pub extern "C" fn totals() -> Totals {
@@ -59,7 +60,7 @@ fn insert_slowly(address: usize, size: usize, mut entry: Entry, slot: &'static A
     let is_tensor = entry.domain_bits() == Domain::Tensor as u32;
     let threshold = stacks::threshold();
     if size >= threshold || (is_tensor && threshold != usize::MAX) {
-        shadow::stack_slot(slot).store(stacks::current(), Relaxed);
+        shadow::stack_slot(slot).store(stacks::current(is_tensor), Relaxed);
         entry.0 |= Entry::HAS_STACK;
     }
     restore(address, size, entry);

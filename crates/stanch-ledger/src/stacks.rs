@@ -40,16 +40,29 @@ pub extern "C" fn set_threshold(size: usize) {
 
 /// The id of this thread's stack, or zero when the table is full.
 #[inline(never)]
-pub fn current() -> u32 {
+pub fn current(is_tensor: bool) -> u32 {
     thread::unrecorded_during(|| {
         let mut frames = [StackFrame::default(); NATIVE_DEPTH + PYTHON_DEPTH];
-        let native = unwind::walk(&mut frames[..NATIVE_DEPTH]);
+        // Between a line of Python and its tensor there is only torch's dispatcher, which is slow to unwind.
+        let skips_native = is_tensor && python::walk_frames(&mut frames[..1]) > 0;
+        let native = if skips_native { 0 } else { unwind::walk(&mut frames[..NATIVE_DEPTH]) };
         let length = native + python::walk_frames(&mut frames[native..native + PYTHON_DEPTH]);
         // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
         LOCK.holding(|| {
             unsafe { TABLE.load(Relaxed).as_mut() }.map_or(0, |table| table.intern(&frames[..length]))
         })
     })
+}
+
+/// Empties the table, which a long test suite would fill.
+pub fn forget() {
+    LOCK.holding(|| {
+        // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
+        if let Some(table) = unsafe { TABLE.load(Relaxed).as_mut() } {
+            table.buckets.fill(0);
+            table.used = 0;
+        }
+    });
 }
 
 impl Table {
@@ -78,7 +91,7 @@ impl Table {
 }
 
 pub extern "C" fn frames_of(id: u32, length: &mut usize) -> *const StackFrame {
-    // SAFETY: the table is null or never unmapped, and a stack never changes once it has an id.
+    // SAFETY: the table is null or never unmapped, and stacks are read only in a frozen copy.
     let table =
         unsafe { TABLE.load(Relaxed).as_ref() }.filter(|table| (1..=table.used).contains(&(id as usize)));
     let frames = table.map_or(&[][..], |table| {

@@ -3,6 +3,7 @@
 pub mod frames;
 pub mod running;
 pub mod types;
+pub mod variables;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -221,6 +222,15 @@ pub fn make_instance_dict(object: Object) -> Option<Object> {
     // SAFETY: this is the default getter of `__dict__`, for an object that has one.
     let dict = is(object, flag::MANAGED_DICT).then(|| unsafe { PyObject_GenericGetDict(object, 0) });
     dict.filter(|&dict| dict != 0)
+}
+
+/// The same outside a frozen copy, for garbage.
+pub fn with_instance_dict<T>(object: Object, read: impl FnOnce(Object) -> Option<T>) -> Option<T> {
+    let dict = make_instance_dict(object)?;
+    let result = read(dict);
+    // SAFETY: the getter returned a new reference, and the instance has its own.
+    unsafe { Py_DecRef(dict) };
+    result
 }
 
 pub fn line_of(code: Object, offset: u32) -> Option<u32> {
