@@ -1,8 +1,42 @@
-"""Find memory leaks in Python and PyTorch programs, and what holds the memory."""
+"""Find memory leaks in Python and PyTorch programs, and what holds the memory.
+
+PYTEST_DONT_REWRITE: `stanch run pytest` imports this package before pytest could.
+"""
 
 import sys
 
-__all__ = ["step"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from stanch._api import check, no_cycles, released
+    from stanch._report import Explanation, Finding, LeakError, Report
+    from stanch._unittest import LeakCheckMixin
+    from stanch._why import why
+
+__all__ = [
+    "Explanation",
+    "Finding",
+    "LeakCheckMixin",
+    "LeakError",
+    "Report",
+    "check",
+    "no_cycles",
+    "released",
+    "step",
+    "why",
+]
+
+# Every watched process imports this module, so the rest is loaded when it is first used.
+_HOMES = {
+    "Explanation": "_report",
+    "Finding": "_report",
+    "LeakCheckMixin": "_unittest",
+    "LeakError": "_report",
+    "Report": "_report",
+    "check": "_api",
+    "no_cycles": "_api",
+    "released": "_api",
+    "why": "_why",
+}
 
 
 def step() -> None:
@@ -10,3 +44,15 @@ def step() -> None:
     agent = sys.modules.get("stanch._agent")
     if agent is not None:
         agent.explicit_step()
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'stanch' has no attribute {name!r}")
+        value = globals()[name] = getattr(__import__(f"stanch.{_HOMES[name]}", fromlist=[name]), name)
+        return value
+
+    def __dir__():
+        return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

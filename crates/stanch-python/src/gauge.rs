@@ -44,9 +44,18 @@ impl Epochs {
     }
 
     pub fn enter(self, step: u64) {
-        LATEST_EPOCH.store(self.of(step), Relaxed);
-        ledger::get().inspect(|ledger| (ledger.set_epoch)(self.of(step)));
+        // A check that the workload makes through the API may have moved on already.
+        enter_epoch(self.of(step).max(latest_epoch()));
     }
+}
+
+pub fn latest_epoch() -> u16 {
+    LATEST_EPOCH.load(Relaxed)
+}
+
+pub fn enter_epoch(epoch: u16) {
+    LATEST_EPOCH.store(epoch, Relaxed);
+    ledger::get().inspect(|ledger| (ledger.set_epoch)(epoch));
 }
 
 /// The lowest levels of a run of steps.

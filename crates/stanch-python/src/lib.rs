@@ -1,11 +1,18 @@
 //! The extension module `stanch._native`: the part of stanch that runs inside the workload.
 
+mod births;
+mod forms;
 mod gauge;
 mod host;
 mod inquiry;
 mod link;
 mod meter;
+mod release;
+mod rings;
+mod scene;
 mod sites;
+mod tally;
+mod why;
 
 use pyo3::exceptions::PyImportError;
 use pyo3::prelude::*;
@@ -26,6 +33,13 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     }
     ledger::get();
     module.add_function(wrap_pyfunction!(has_ledger, module)?)?;
+    births::register(module)?;
+    forms::register(module)?;
+    module.add_function(wrap_pyfunction!(release::explain_survivors, module)?)?;
+    module.add_function(wrap_pyfunction!(scene::frame_variables, module)?)?;
+    module.add_function(wrap_pyfunction!(tally::tally_growth, module)?)?;
+    module.add_function(wrap_pyfunction!(why::explain_holders, module)?)?;
+    module.add_class::<rings::Garbage>()?;
     module.add_class::<meter::Meter>()?;
     module.add_class::<sites::Sites>()
 }

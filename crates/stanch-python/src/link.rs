@@ -21,6 +21,9 @@ impl Link {
     pub fn exchange(&mut self, message: Message) -> io::Result<(Order, Option<UnixStream>)> {
         match self {
             Self::Local(watch, started) => {
+                if let Some(room) = stanch_room::left_for(std::process::id()) {
+                    watch.room = room;
+                }
                 Ok((watch.hear(std::process::id(), message, started.elapsed().as_secs_f64()), None))
             }
             Self::Socket(path) => {

@@ -11,7 +11,8 @@ use crate::{file, wording};
 
 pub const VERSION: u32 = 1;
 const HEADER: &str = "stanch baseline";
-const LEGEND: &str = "# Accepted causes: check, bytes, cause. A cause fails again when its bytes double.";
+const LEGEND: &str =
+    "# Accepted causes: check, bytes, cause. Outside a test suite, one fails again when it doubles.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Baseline {

@@ -1,19 +1,21 @@
 //! `stanch run`: starts the workload, supervises it, and reports.
 
+mod emit;
 mod family;
 mod progress;
-mod room;
 mod server;
 mod supervisor;
 mod target;
 
 use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 use anyhow::Context;
 use stanch_analysis::report::{Check, Report, SCHEMA, Verdict};
 use stanch_analysis::watch::{Settings, Watch};
 
+use self::emit::Emitter;
 use self::server::Server;
 use self::target::Target;
 use crate::installation::Installation;
@@ -32,6 +34,9 @@ pub struct Arguments {
     outputs: Outputs,
     #[command(flatten)]
     baseline: BaselineOptions,
+    /// On a leak, write a pytest test that fails until it is fixed
+    #[arg(long, value_name = "FILE")]
+    emit_test: Option<PathBuf>,
     /// file.py:function or module:function to call once a step; or script.py, -m module or any command, with its arguments
     #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true, value_name = "TARGET")]
     target: Vec<OsString>,
@@ -55,6 +60,10 @@ pub fn main(mut arguments: Arguments) -> anyhow::Result<Status> {
     }
     arguments.outputs.check_writable()?;
     arguments.baseline.check()?;
+    let baseline = arguments.baseline.baseline.as_deref();
+    let emitter =
+        arguments.emit_test.as_ref().map(|path| Emitter::new(path, options, baseline, &arguments.target));
+    let emitter = emitter.transpose()?;
 
     // A run that cannot start still gets a report, so that none from an earlier run is read for it.
     let mut report = watch(&target, options).unwrap_or_else(|error| Report {
@@ -66,8 +75,9 @@ pub fn main(mut arguments: Arguments) -> anyhow::Result<Status> {
     });
     report.target = arguments.target.iter().map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
     let accepted = arguments.baseline.apply(&mut report);
+    let emitted = emitter.map_or(Ok(()), |emitter| emitter.emit(&mut report));
     arguments.outputs.write(&report)?;
-    accepted.map(|()| report.verdict.into())
+    accepted.and(emitted).map(|()| report.verdict.into())
 }
 
 fn watch(target: &Target, options: &CheckOptions) -> anyhow::Result<Report> {

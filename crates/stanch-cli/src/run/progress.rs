@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use stanch_report::{bytes, counted};
 
-use super::room::field;
+use stanch_room::field;
 
 /// The line gives way to a workload that prints, since the two share the terminal.
 const QUIET: Duration = Duration::from_secs(1);

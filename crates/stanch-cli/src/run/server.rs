@@ -9,8 +9,6 @@ use std::time::Instant;
 
 use stanch_analysis::watch::{Answer, Message, Watch};
 
-use super::room;
-
 #[derive(Clone)]
 pub struct Server {
     pub started: Instant,
@@ -65,8 +63,9 @@ impl Server {
             Message::Capturing(blank) => Some(Answer { outcome: blank.outcome.clone(), ..*blank }),
             _ => None,
         };
-        let room =
-            matches!(message, Message::Levels(_) | Message::Phase(_)).then(|| room::left_for(pid)).flatten();
+        let room = matches!(message, Message::Levels(_) | Message::Phase(_))
+            .then(|| stanch_room::left_for(pid))
+            .flatten();
         let mut reply = {
             let mut state = self.state();
             if let Some(room) = room {

@@ -1,0 +1,93 @@
+"""`check`, `released`, `no_cycles` and `why`. The cases are in suites/api.py."""
+
+import shutil
+import sys
+
+import api_kit as kit
+import pytest
+
+
+@pytest.mark.parametrize("ledger", [True, False], ids=["ledger", "no ledger"])
+@pytest.mark.parametrize("suite", ["api", "api_tensors"])
+def test_cases(tmp_path, suite, ledger):
+    kit.copy(tmp_path, suite)
+    shutil.copy(kit.SUITES / "../../run/simulated_cuda.py", tmp_path)
+    start = [*([kit.STANCH, "exec"] if ledger else []), sys.executable, "-m", "pytest"]
+    session = kit.pytest(tmp_path, start=start, LEDGER="1" * ledger)
+    assert session.status == 0, session.output
+
+
+def test_importing_stanch_loads_nothing_else(tmp_path):
+    source = """
+        import sys
+        before = set(sys.modules)
+        import stanch
+        assert set(sys.modules) - before == {"stanch"}
+        assert all(hasattr(stanch, name) and name in dir(stanch) for name in stanch.__all__)
+        assert not {"torch", "numpy", "pytest"} & set(sys.modules)
+    """
+    kit.python(tmp_path, source, ledger=False)
+
+
+def test_a_block_in_every_step_does_not_disturb_stanch_run(tmp_path):
+    source = """
+        import stanch
+        from rings import payload
+
+        history = []
+
+        def step():
+            history.append(payload())
+            with stanch.released():
+                payload()
+    """
+    kit.copy(tmp_path)
+    kit.write(tmp_path, work=source)
+    done = kit.run(tmp_path, kit.STANCH, "run", "--python", sys.executable, "--steps=40", "work.py:step")
+    assert done.returncode == 1 and "work.history" in done.stdout and "LeakError" not in done.stdout
+
+
+SESSION = """
+import stanch, weakref, rings
+class Model: pass
+
+def make():
+    model = Model()
+    return model
+
+def crash(model):
+    raise ValueError
+
+"""
+
+
+def test_the_repl_s_own_holders_are_named(tmp_path):
+    kit.copy(tmp_path)
+    lines = "make()\nref = weakref.ref(_)\nprint(stanch.why(ref))\nx = make(); ref = weakref.ref(x)\n"
+    lines += "crash(x)\nstanch.why(x)\n"
+    output = kit.run(tmp_path, kit.STANCH, "exec", sys.executable, "-i", "-q", input=SESSION + lines).stdout
+    assert "builtins._  " in output and "keeps the last result in _" in output
+    assert "model (a local of crash)" in output and "sys.last_traceback" in output
+    assert "__main__.x" not in output
+
+
+@pytest.mark.parametrize("start", [[kit.STANCH, "exec"], []], ids=["ledger", "no ledger"])
+def test_a_notebook_s_own_holders_are_named(tmp_path, start):
+    source = f"""
+        from IPython.core.interactiveshell import InteractiveShell
+
+        shell = InteractiveShell.instance()
+        cells = [{SESSION!r}, "make()", "ref = weakref.ref(_); mine = [ref()]", "found = stanch.why(ref)"]
+        for cell in cells:
+            shell.run_cell(cell, store_history=True).raise_error()
+        found = shell.user_ns["found"]
+        routes = ["".join(link["edge"] for link in path[1:]) for path in found.finding.paths]
+        assert {{".Out[2]", ".mine[0]"}} <= set(routes), found
+        assert any(route in ("._", "._2") for route in routes), found
+        assert "%reset -f out" in found.finding.advice
+        assert set(shell.display_formatter.format(found)[0]) == {{"text/plain", "text/html"}}
+    """
+    kit.copy(tmp_path)
+    kit.write(tmp_path, notebook=source)
+    done = kit.run(tmp_path, *start, sys.executable, "notebook.py", IPYTHONDIR=str(tmp_path))
+    assert done.returncode == 0, done.stdout
