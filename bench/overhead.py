@@ -1,35 +1,50 @@
-"""Time inside the steps and peak RSS: alone, and under stanch, memray and tracemalloc."""
+"""Time inside the steps and peak RSS: alone, and under stanch, memray and tracemalloc.
+
+All four processes stay alive and take turns, a batch of steps at a time.
+"""
 
 import argparse
-import json
+import contextlib
+import os
+import subprocess
 import sys
 from functools import partial
 
-from timing import BENCH, MIB, Figures, interleave, run
+from timing import BENCH, MIB, Figures, interleave
 
-STEPS = {"train_mlp": 1000, "train_transformer": 60, "pure_python": 600}
+STEPS_IN_BATCH = {"train_mlp": 50, "train_transformer": 5, "pure_python": 50}
+TOOLS = ["alone", "stanch", "memray", "tracemalloc"]
 
 
-def measure(tool: str, workload: str) -> Figures:
-    steps, script = STEPS[workload], BENCH / "timed_steps.py"
+def start(tool: str, workload: str, rounds: int) -> "subprocess.Popen[str]":
+    batch, script = STEPS_IN_BATCH[workload], str(BENCH / "timed_steps.py")
     command = [sys.executable, script, tool]
     if tool == "stanch":
-        command = ["stanch", "run", "--python", sys.executable, f"--steps={steps}", f"{script}:step"]
-    return json.loads(run(command, WORKLOAD=workload, STEPS=steps)[0].splitlines()[0])
+        command = ["stanch", "run", "--python", sys.executable, f"--steps={batch * rounds}", f"{script}:step"]
+    settings = {"WORKLOAD": workload, "BATCH": str(batch), "STEPS": str(batch * rounds), "OMP_NUM_THREADS": "1"}
+    return subprocess.Popen(
+        command, env={**os.environ, **settings}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    )
+
+
+def take_turn(process: "subprocess.Popen[str]") -> Figures:
+    assert process.stdin and process.stdout
+    print(file=process.stdin, flush=True)
+    seconds, rss = process.stdout.readline().split()
+    return {"seconds": float(seconds), "rss": float(rss)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--tools", nargs="+", default=["stanch", "memray", "tracemalloc"])
-    parser.add_argument("--workloads", nargs="+", default=list(STEPS))
-    options = parser.parse_args()
-    for workload in options.workloads:
-        tools = ["alone", *options.tools]
-        medians = interleave(options.rounds, {tool: partial(measure, tool, workload) for tool in tools})
+    parser.add_argument("--rounds", type=int, default=101)
+    rounds = parser.parse_args().rounds
+    for workload in STEPS_IN_BATCH:
+        with contextlib.ExitStack() as stack:
+            processes = {tool: stack.enter_context(start(tool, workload, rounds)) for tool in TOOLS}
+            medians = interleave(rounds, {tool: partial(take_turn, processes[tool]) for tool in TOOLS})
         alone = medians["alone"]
         for tool, own in medians.items():
-            time = f"{own['seconds']:6.2f} s {own['seconds'] / alone['seconds']:5.2f}x"
+            time = f"{own['seconds'] * 1000:6.1f} ms {own['seconds'] / alone['seconds']:5.2f}x"
             memory = f"{own['rss'] / MIB:5.0f} MiB {own['rss'] / alone['rss']:5.2f}x"
             print(f"{workload:18} {tool:12} {time}  {memory}", flush=True)
 

@@ -1,29 +1,28 @@
-"""Takes a workload's steps for overhead.py, and prints the time inside them and the peak RSS."""
+"""Takes a workload's steps for overhead.py: one batch for each line that it reads."""
 
 import contextlib
 import importlib
-import json
 import os
 import resource
 import sys
 import time
 
-WARM_UP = 3
 workload = importlib.import_module(os.environ["WORKLOAD"])
-steps = int(os.environ["STEPS"])
+batch, steps = int(os.environ["BATCH"]), int(os.environ["STEPS"])
 taken, seconds = 0, 0.0
 
 
 def step() -> None:
     global taken, seconds
+    if taken % batch == 0:
+        sys.stdin.readline()
+        seconds = 0.0
     start = time.perf_counter()
     workload.step()
+    seconds += time.perf_counter() - start
     taken += 1
-    seconds += (time.perf_counter() - start) * (taken > WARM_UP)
-    if taken == steps:
-        print(
-            json.dumps({"seconds": seconds, "rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024})
-        )
+    if taken % batch == 0:
+        print(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, flush=True)
 
 
 if __name__ == "__main__":

@@ -47,8 +47,8 @@ pub fn current(is_tensor: bool) -> u32 {
         let skips_native = is_tensor && python::walk_frames(&mut frames[..1]) > 0;
         let native = if skips_native { 0 } else { unwind::walk(&mut frames[..NATIVE_DEPTH]) };
         let length = native + python::walk_frames(&mut frames[native..native + PYTHON_DEPTH]);
-        // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
         LOCK.holding(|| {
+            // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
             unsafe { TABLE.load(Relaxed).as_mut() }.map_or(0, |table| table.intern(&frames[..length]))
         })
     })

@@ -139,7 +139,8 @@ fn entry(dict: Object, value: Object) -> Option<Label> {
     let name = Some(key).filter(|&key| python::length(key) <= LONGEST_KEY).and_then(python::text);
     Some(match (name, python::integer(key)) {
         (Some(name), _) => Label::Key(name),
-        (_, Some(number)) => Label::Item(number.to_string()),
+        // A number this large is an `id()`, which would differ in every run.
+        (_, Some(number)) if number < 1 << 40 => Label::Item(number.to_string()),
         _ => Label::Item(format!("<{}>", types::name(python::type_of(key)).rsplit('.').next()?)),
     })
 }
