@@ -224,6 +224,6 @@ def _drop_fixtures(item: pytest.Item) -> None:
     arguments = getattr(item, "funcargs", None)
     if isinstance(arguments, dict):
         arguments.clear()
-    instance = vars(item).get("_instance")
-    if not isinstance(instance, unittest.TestCase):
-        getattr(instance, "__dict__", {}).clear()
+    owner = getattr(item, "cls", None)
+    if owner is not None and not issubclass(owner, unittest.TestCase):
+        getattr(getattr(item, "instance", None), "__dict__", {}).clear()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import time
 from collections.abc import Callable
+from itertools import compress
 from typing import TYPE_CHECKING
 
 from stanch import _native, _report
@@ -64,6 +65,8 @@ class Rings:
         self._includes_old = includes_old
         # Whether a collection has moved some of the objects in question to an older generation.
         self._is_spread = includes_old
+        # The addresses of the objects that were young at some collection. Few of a full one's are.
+        self._young: set[int] = set()
         self._thresholds = gc.get_threshold()
         self._precedents = precedents
         # What is left to do when the collection that is under way ends.
@@ -74,8 +77,10 @@ class Rings:
         gc.callbacks.append(self._on_collection)
 
     def collect(self) -> None:
-        if self._is_worth_a_look():
-            gc.collect(_OLDEST if self._is_spread else 0)
+        if self._is_worth_a_look() and not self._is_spread:
+            gc.collect(0)
+        elif self._is_worth_a_look() and (self._includes_old or self._find(_OLDEST) is not None):
+            gc.collect()
 
     def close(self) -> None:
         if self._on_collection in gc.callbacks:
@@ -89,12 +94,23 @@ class Rings:
     def _is_worth_a_look(self) -> bool:
         return self._includes_old or self._births.may_be_alive()
 
+    def _find(self, generation: int) -> _native.Garbage | None:
+        if not (self._is_spread and generation):
+            objects = gc.get_objects(0)
+        elif self._includes_old:
+            objects = gc.get_objects()
+        else:
+            self._young.update(map(id, gc.get_objects(0)))
+            objects = gc.get_objects()
+            objects = list(compress(objects, map(self._young.__contains__, map(id, objects))))
+        return _native.Garbage.find(objects, self._keepers)
+
     def _on_collection(self, phase: str, info: dict[str, int]) -> None:
         conclude, self._conclude = self._conclude, None
         try:
-            if phase == "start" and self._is_worth_a_look():
-                objects = gc.get_objects() if self._is_spread and info["generation"] else gc.get_objects(0)
-                garbage = _native.Garbage.find(objects, self._keepers)
+            if phase == "start":
+                self._young.update(map(id, gc.get_objects(0)))
+                garbage = self._find(info["generation"]) if self._is_worth_a_look() else None
                 self._conclude = None if garbage is None else self._prepare(garbage)
             elif conclude is not None:
                 self.findings += conclude()

@@ -80,7 +80,10 @@ impl<'a> Survey<'a> {
                 && !trial.has(head)
             {
                 trial.adopt(graph, head);
-                outermost.push((head, component));
+                // Paths start here, so it should be an instance rather than its dictionary.
+                let named =
+                    component.members.iter().copied().min_by_key(|&member| names.node(member).role as u8);
+                outermost.push((named.unwrap_or(head), component));
             }
         }
         // What several rings hold goes to the same one in every run.
