@@ -9,7 +9,7 @@ import types
 
 from timing import BENCH, run
 
-PATIENCE = 120
+PATIENCE = 30
 PSLEAK = """
 import sys, psleak
 sys.path.insert(0, sys.argv[1])
