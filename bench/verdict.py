@@ -49,7 +49,7 @@ def main() -> None:
             printed, seconds = run(
                 command, range(-64, 256), PYTHONPATH=peer, PYTHONMALLOC="malloc", PYTHONUNBUFFERED=1
             )
-            results["psleak"] = ((printed.split() or ["none"])[-1], seconds)
+            results["psleak"] = (printed.split()[-1] if printed and seconds < PATIENCE else "none", seconds)
             for tool, (verdict, seconds) in results.items():
                 times[tool].append(seconds)
                 right[tool] += verdict == case.verdict

@@ -7,6 +7,11 @@ from pathlib import Path
 from run_kit import route
 
 
+def names_plant(held_by, words, answer, said):
+    """Whether an answer has the right holder, though not the best link to cut."""
+    return answer == held_by and words[0].lstrip("!") in said
+
+
 def marks(run, python, holders, function, *flags, slack=0, **settings):
     """Returns the wrong answers, and those of them that invent a holder."""
     shutil.copy(Path(__file__).with_name("planting.py"), run.folder)
@@ -25,7 +30,8 @@ def marks(run, python, holders, function, *flags, slack=0, **settings):
     # A plant that went into another's finding makes that one's size wrong too, so none can hide.
     sizes = {int(size) + extra for size in truth for extra in range(slack + 1)}
     strays = [each for each in findings if each["bytes"] not in sizes and each["held_by"] != "unknown"]
-    return wrong, [each for each in wrong if each[3] in ("root", "cycle")] + strays
+    invented = [each for each in wrong if each[3] in ("root", "cycle") and not names_plant(*each[1:])]
+    return wrong, invented + strays
 
 
 def test_two_thousand_objects(run, python, holders):

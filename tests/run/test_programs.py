@@ -170,3 +170,22 @@ def test_the_forecast_uses_the_tightest_limit(run):
 def test_a_command_that_starts_python_through_a_shell(run):
     run.write("main.py", LOOP)
     assert run("--steps=64", "sh", "-c", f"ls >/dev/null && '{sys.executable}' main.py; true").leak()
+
+
+def test_a_script_keeps_its_name_while_a_thread_outlives_it(run):
+    source = """
+        import threading
+
+        kept = []
+
+        def handle():
+            kept.append(bytes(100_000))
+
+        def serve():
+            threading.main_thread().join()
+            for _ in range(200):
+                handle()
+
+        threading.Thread(target=serve).start()
+    """
+    assert run.program(source, "--step-at=handle").leak()["cause"] == "main > kept"

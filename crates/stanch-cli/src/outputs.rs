@@ -50,12 +50,13 @@ impl Outputs {
 
     /// Prints the report and writes each file that was asked for.
     pub fn write(&self, report: &Report) -> anyhow::Result<()> {
+        let readable = with_short_paths(report);
         self.write_forms(
-            |colour| terminal::report(&with_short_paths(report), colour),
+            |colour| terminal::report(&readable, colour),
             |form| match form {
                 Form::Json => saved::to_json(report).into_bytes(),
-                Form::Html => html::report(report).into_bytes(),
-                Form::Markdown => markdown::report(report).into_bytes(),
+                Form::Html => html::report(&readable).into_bytes(),
+                Form::Markdown => markdown::report(&readable).into_bytes(),
                 Form::Saved => saved::encode(report),
             },
         )

@@ -51,7 +51,10 @@ impl Namer<'_> {
     }
 
     fn module(&self, name: &str, dict: Object) -> NodeName {
-        let file = python::lookup(dict, "__file__").and_then(python::text);
+        // A script loses its `__file__` when it ends, though its threads may run on.
+        let script = || python::items(python::global("sys", "argv").filter(|_| name == "__main__")?).next();
+        let script = || script().and_then(python::text).filter(|file| file.ends_with(".py"));
+        let file = python::lookup(dict, "__file__").and_then(python::text).or_else(script);
         // A script is known by its file, whatever it is called while it runs.
         let stem = file.as_deref().and_then(|file| file.rsplit('/').next()?.strip_suffix(".py"));
         let is_main = matches!(name, "__main__" | "__mp_main__");
