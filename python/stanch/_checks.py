@@ -31,7 +31,6 @@ class Caller:
                 import asyncio
 
                 self._loop = asyncio.new_event_loop()
-                asyncio.set_event_loop(self._loop)
             self._loop.run_until_complete(_discard(result))
         elif type(result).__name__ in ("generator", "async_generator"):
             raise TypeError("the function is a generator, so calling it runs none of its code")

@@ -112,7 +112,7 @@ def test_growth_repeats_a_test_but_not_its_wider_fixtures(tmp_path):
     assert list(session.causes()) == ["test_repeated > history"]
     assert 2000 <= session.report["findings"][0]["bytes"] <= 2100
     assert "events: up down\n" in session.output
-    assert "No verdict on test_repeated.py::test_only_once" in session.report["notes"][0]
+    assert "No verdict on test_repeated.py::test_only_once" in " ".join(session.report["notes"])
 
 
 def test_a_test_without_a_verdict_keeps_its_outcome_but_the_run_does_not_pass(tmp_path):

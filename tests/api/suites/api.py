@@ -161,7 +161,11 @@ def test_check_makes_the_other_checks_on_an_async_function():
         kept.append(await asyncio.sleep(0, payload()))
         Node()
 
+    own_loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(own_loop)
     report = stanch.check(step, "release,cycles")
+    assert asyncio.get_event_loop() is own_loop
+    own_loop.close()
     assert sorted(finding.check for finding in report.findings) == ["cycles", "release"]
 
 
