@@ -157,7 +157,12 @@ impl Classifier {
     fn classify_object(&mut self, heap: &mut Heap, node: NodeId) {
         let block = heap.blocks.range(node);
         let headers = [0, 16, 32].into_iter().take_while(|header| header + 2 * WORD <= block.len());
-        let found = headers.into_iter().find_map(|header| {
+        // What starts with no reference count most likely starts with the collector's header.
+        let is_headed = python::references(block.start) == References::Dead
+            && block.len() >= 4 * WORD
+            && !self.known.contains_key(&python::type_of(block.start))
+            && self.known.contains_key(&python::type_of(block.start + offset::GC_HEADER));
+        let found = headers.skip(is_headed.into()).find_map(|header| {
             let class = self.python_class(heap, python::type_of(block.start + header))?;
             let Class::Python(info) = heap.classes[class as usize] else { return None };
             (info.header == header).then_some((class, info))

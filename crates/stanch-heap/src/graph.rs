@@ -100,14 +100,17 @@ impl Default for Adjacency {
 
 impl Adjacency {
     /// Adds an edge to the node that is being written.
+    #[inline]
     pub fn push(&mut self, edge: Edge) {
         self.edges.push(edge);
     }
 
+    #[inline]
     pub fn end_node(&mut self) {
         self.starts.push(self.edges.len() as u32);
     }
 
+    #[inline]
     pub fn of(&self, node: NodeId) -> &[Edge] {
         &self.edges[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
     }
@@ -185,10 +188,12 @@ pub struct Graph {
 }
 
 impl Graph {
+    #[inline]
     pub fn node(&self, node: NodeId) -> &Node {
         &self.nodes[node as usize]
     }
 
+    #[inline]
     pub fn has(&self, node: NodeId, mark: Mark) -> bool {
         self.marks[node as usize] & mark as u8 != 0
     }

@@ -51,6 +51,8 @@ pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void 
         if mapping.is_null() {
             return null_mut();
         }
+        // SAFETY: advice changes no contents. The graph's arrays are large and dense, unlike the ledger's tables.
+        unsafe { libc::madvise(mapping.cast(), size + PAGE, libc::MADV_HUGEPAGE) };
         mapping as usize + PAGE
     } else {
         if CURSOR.load(Relaxed) + size + 2 * PAGE > END.load(Relaxed) {

@@ -5,7 +5,7 @@
 
 use stanch_heap::graph::{Adjacency, Edge, Graph, NodeId, Root, Strength};
 
-const NONE: u32 = u32::MAX;
+const NONE: u32 = 0;
 
 /// The arrays but `numbers` are indexed by depth-first number. Zero is a root above all roots.
 pub struct Dominators {
@@ -21,8 +21,25 @@ fn is_trusted(edge: &&Edge) -> bool {
     edge.strength() != Strength::Doubtful
 }
 
+/// What these edges lead to from `starts`, without going on from a root.
+pub fn closure(graph: &Graph, edges: &Adjacency, starts: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
+    let mut is_seen = vec![false; graph.nodes.len()];
+    graph.roots.iter().for_each(|&(root, _)| is_seen[root as usize] = true);
+    let mut is_new = |node: &NodeId| !std::mem::replace(&mut is_seen[*node as usize], true);
+    let mut found: Vec<_> = starts.filter(&mut is_new).collect();
+    let mut next = 0;
+    while let Some(&node) = found.get(next) {
+        found.extend(edges.of(node).iter().filter(is_trusted).map(|edge| edge.node()).filter(&mut is_new));
+        next += 1;
+    }
+    found
+}
+
 impl Dominators {
-    pub fn new(graph: &Graph, holders: &Adjacency) -> Self {
+    /// Covers `targets` and all that holds them, which is usually a small part of the heap.
+    pub fn new(graph: &Graph, holders: &Adjacency, targets: impl Iterator<Item = NodeId>) -> Self {
+        let mut matters = vec![false; graph.nodes.len()];
+        closure(graph, holders, targets).into_iter().for_each(|node| matters[node as usize] = true);
         let mut numbers = vec![NONE; graph.nodes.len()];
         let (mut nodes, mut parents) = (vec![NONE], vec![0u32]);
         let roots =
@@ -35,7 +52,11 @@ impl Dominators {
                 nodes.push(node);
                 parents.push(parent);
                 let unseen = graph.edges.of(node).iter().filter(is_trusted).map(|edge| edge.node());
-                stack.extend(unseen.filter(|&to| numbers[to as usize] == NONE).map(|to| (to, number)));
+                stack.extend(
+                    unseen
+                        .filter(|&to| matters[to as usize] && numbers[to as usize] == NONE)
+                        .map(|to| (to, number)),
+                );
             }
         }
         let mut is_root = vec![false; nodes.len()];
@@ -103,7 +124,7 @@ impl Dominators {
         })
     }
 
-    /// The bytes that go when this node goes.
+    /// The bytes that go when this node goes, of the nodes that are covered.
     pub fn retained(&self, node: NodeId) -> Option<u64> {
         self.number(node).map(|number| self.retained[number])
     }

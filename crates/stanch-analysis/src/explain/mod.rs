@@ -134,9 +134,11 @@ pub fn why(graph: &Graph, names: &dyn Names, object: NodeId) -> Suspect {
     let survey = Survey::new(graph, |node| node == object);
     let subject = Subject { check: Check::Release, counted: &[object], members: &[object], is_many: false };
     let mut suspect = describe(&survey, names, &subject);
+    let behind = dominators::closure(graph, &graph.edges, [object].into_iter());
+    let dominators = dominators::Dominators::new(graph, survey.holders(), behind.into_iter());
     let held = || survey.tree.order.iter().filter(|&&node| survey.tree.parent(node) == Some(object));
     let own = || graph.node(object).size + held().map(|&node| graph.node(node).size).sum::<u64>();
-    suspect.finding.bytes = survey.dominators().retained(object).unwrap_or_else(own);
+    suspect.finding.bytes = dominators.retained(object).unwrap_or_else(own);
     suspect.finding.total_bytes = suspect.finding.bytes;
     suspect.finding.what = names.node(object).text;
     suspect

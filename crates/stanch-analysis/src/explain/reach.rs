@@ -84,6 +84,12 @@ impl Tree {
                         if floods && strength != Strength::Doubtful && is_young(to) {
                             tree.claim(to, from);
                             flood.push(to);
+                        } else if strength == Strength::Exact
+                            && graph.edges.of(to).is_empty()
+                            && !is_young(to)
+                        {
+                            // Most nodes are old leaves, whose best holder nobody will ask for.
+                            tree.claim(to, from);
                         } else {
                             queue[(cost + edge_cost(strength)) % RING].push((to, from));
                             waiting += 1;

@@ -133,7 +133,8 @@ impl<'a> Survey<'a> {
     }
 
     pub fn dominators(&self) -> &Dominators {
-        self.dominators.get_or_init(|| Dominators::new(self.graph, self.holders()))
+        let young = self.graph.ids().filter(|&node| self.is_young(node));
+        self.dominators.get_or_init(|| Dominators::new(self.graph, self.holders(), young))
     }
 
     /// Puts each young node in one group. Nodes share a group when their paths have one shape.

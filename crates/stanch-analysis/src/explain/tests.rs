@@ -305,12 +305,17 @@ fn dominators_agree_with_removing_each_node_and_each_link() {
         }
         let graph = heap.graph();
         let holders = graph.edges.reversed();
-        let (dominators, all) = (Dominators::new(&graph, &holders), reached(&graph, |_, _| true));
+        let (dominators, all) =
+            (Dominators::new(&graph, &holders, graph.ids()), reached(&graph, |_, _| true));
         let live = || graph.ids().filter(|&node| all[node as usize]);
         for above in live() {
             let left = reached(&graph, |_, node| node != above);
             let gone = live().filter(|&node| !left[node as usize]).map(|node| graph.node(node).size);
             assert_eq!(dominators.retained(above), Some(gone.sum()));
+            let partial = Dominators::new(&graph, &holders, [above].into_iter());
+            live().for_each(|node| {
+                assert_eq!(partial.dominates(node, above), dominators.dominates(node, above))
+            });
             live().for_each(|below| assert_eq!(dominators.dominates(above, below), !left[below as usize]));
             for to in graph.edges.of(above).iter().map(|edge| edge.node()) {
                 let left = reached(&graph, |from, node| (from, node) != (Some(above), to));
