@@ -21,7 +21,12 @@ def start(tool: str, workload: str, rounds: int) -> "subprocess.Popen[str]":
     command = [sys.executable, script, tool]
     if tool == "stanch":
         command = ["stanch", "run", "--python", sys.executable, f"--steps={batch * rounds}", f"{script}:step"]
-    settings = {"WORKLOAD": workload, "BATCH": str(batch), "STEPS": str(batch * rounds), "OMP_NUM_THREADS": "1"}
+    settings = {
+        "WORKLOAD": workload,
+        "BATCH": str(batch),
+        "STEPS": str(batch * rounds),
+        "OMP_NUM_THREADS": "1",
+    }
     return subprocess.Popen(
         command, env={**os.environ, **settings}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     )
