@@ -52,7 +52,10 @@ impl Namer<'_> {
 
     fn module(&self, name: &str, dict: Object) -> NodeName {
         // A script loses its `__file__` when it ends, though its threads may run on.
-        let script = || python::items(python::global("sys", "argv").filter(|_| name == "__main__")?).next();
+        let loader = python::lookup(dict, "__loader__").filter(|_| name == "__main__");
+        let is_script =
+            loader.is_some_and(|loader| types::name(python::type_of(loader)) == "SourceFileLoader");
+        let script = || python::items(python::global("sys", "argv").filter(|_| is_script)?).next();
         let script = || script().and_then(python::text).filter(|file| file.ends_with(".py"));
         let file = python::lookup(dict, "__file__").and_then(python::text).or_else(script);
         // A script is known by its file, whatever it is called while it runs.
