@@ -62,6 +62,7 @@ def test_a_forked_worker_that_only_reads_copies_its_parents_pages(run):
     """
     finding = run.program(source).leak()
     assert (finding["held_by"], finding["cause"]) == ("copy-on-write", "copy-on-write of main > names")
+    assert finding["what"].startswith("copy-on-write pages of main > names, which hold str objects")
     assert "NumPy array" in finding["advice"]
 
 

@@ -166,7 +166,7 @@ pub fn copied(graph: &Graph, names: &dyn Names, objects: &[NodeId]) -> Option<Su
     let finding = &mut suspect.finding;
     finding.held_by = HeldBy::CopyOnWrite;
     finding.memory = crate::report::Memory::Native;
-    finding.what = format!("pages copied on write, which hold {}", finding.what);
+    finding.what = format!("copy-on-write pages of {}, which hold {}", finding.cause, finding.what);
     finding.cause = format!("copy-on-write of {}", finding.cause);
     finding.fingerprint = fingerprint(&finding.cause);
     advice::annotate(finding, &[]);
