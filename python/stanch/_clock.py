@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 TICK_SECONDS = 0.1
 TICK = "a tenth of a second"
+# The main thread has no frame for a moment between start-up and the script.
+MOST_LONELY_TICKS = 20
 
 
 class Clock:
@@ -21,12 +23,13 @@ class Clock:
         self._pid = os.getpid()
         self._is_running = False
         self._is_ticking = _thread.allocate_lock()
+        self._thread = 0
 
     def start(self) -> None:
         self._is_running = True
         try:
             # Not a `threading.Thread`, which the workload could see and wait for.
-            _thread.start_new_thread(self._run, ())
+            self._thread = _thread.start_new_thread(self._run, ())
         except RuntimeError:
             self._is_running = False
 
@@ -34,7 +37,8 @@ class Clock:
         self._is_running = False
 
     def wait(self) -> None:
-        if self._pid == os.getpid() and self._is_ticking.acquire(timeout=5):
+        is_elsewhere = self._pid == os.getpid() and self._thread != _thread.get_ident()
+        if is_elsewhere and self._is_ticking.acquire(timeout=5):
             self._is_ticking.release()
 
     def before_fork(self) -> None:
@@ -48,8 +52,10 @@ class Clock:
 
     def _run(self) -> None:
         # A thread must not outlive the workload's last one, or the process would never end.
-        while self._is_running and sys._current_frames().keys() != {_thread.get_ident()}:
+        lonely_ticks = 0
+        while self._is_running and lonely_ticks < MOST_LONELY_TICKS:
             time.sleep(TICK_SECONDS)
+            lonely_ticks = lonely_ticks + 1 if len(sys._current_frames()) == 1 else 0
             with self._is_ticking:
                 if self._is_running and not _is_importing():
                     self._tick()

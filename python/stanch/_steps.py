@@ -188,7 +188,10 @@ class Finder:
 
     def _begin(self, stepping: str, name: str) -> bool:
         if not self._meter.begin(stepping, name, self._role()):
-            return False
+            # The clock is in the middle of a report, and a quick loop could be over before it ends.
+            self._clock.wait()
+            if not self._meter.begin(stepping, name, self._role()):
+                return False
         if self._nest:
             # It may be run again later, as the main loop after all.
             former = self._nest[-1]

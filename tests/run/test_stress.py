@@ -140,7 +140,7 @@ def test_on_top_of_a_preloaded_allocator(run, library):
     check(run.function(source, "--steps=64", env={"LD_PRELOAD": found[0]}))
 
 
-@pytest.mark.parametrize("spare", [8, 64])
+@pytest.mark.parametrize("spare", [8, 512])
 def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, python, spare):
     source = f"""
         import resource
