@@ -135,8 +135,10 @@ def test_each_question_follows_its_own_finding(bisect, repository):
     assert bisect.commits(repository, commits[0], commits[2]).changes() == [(*second, "introduced")]
     assert bisect.commits(repository, commits[2], commits[4]).changes() == [(*bigger, "introduced")]
     assert bisect.commits(repository, commits[4], commits[0], "--find-fix").changes() == [(*fix, "fixed")]
-    everything = bisect.commits(repository, commits[0], commits[4], "--all")
+    everything = bisect.commits(repository, commits[0], commits[4], "--all", "--html", "all.html")
     assert everything.changes() == [(*second, "introduced"), (*bigger, "introduced"), (*fix, "fixed")]
+    page = (bisect.start / "all.html").read_text()
+    assert (page.count(">culprit</strong>"), page.count(">fix</strong>")) == (2, 1)
 
 
 def test_ends_that_agree_or_are_swapped_are_reported_and_not_searched(bisect, repository):

@@ -5,7 +5,7 @@ mod terminal;
 
 use stanch_analysis::report::{Check, Finding};
 use stanch_report::bytes;
-use stanch_report::html::{BisectionPoint, BisectionView};
+use stanch_report::html::{BisectionPoint, BisectionView, Blame};
 
 pub use self::markdown::markdown;
 pub use self::terminal::terminal;
@@ -26,10 +26,11 @@ pub fn html(outcome: &Outcome) -> String {
             .as_ref()
             .filter(|reading| matches!(reading, Reading::Leaks(_)))
             .map(Reading::leaked_bytes),
-        culprit: outcome
+        blame: outcome
             .changes
             .iter()
-            .any(|change| change.candidates.iter().any(|id| id == tried.point.id())),
+            .find(|change| change.candidates.iter().any(|id| id == tried.point.id()))
+            .map(|change| if change.direction == Direction::Fixed { Blame::Fix } else { Blame::Culprit }),
     };
     let mut summary = Vec::new();
     for change in &outcome.changes {

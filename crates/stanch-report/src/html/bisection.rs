@@ -27,7 +27,24 @@ pub struct BisectionPoint {
     pub subject: String,
     /// None when it gave no verdict.
     pub bytes: Option<u64>,
-    pub culprit: bool,
+    pub blame: Option<Blame>,
+}
+
+/// What a point did to the leak.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blame {
+    Culprit,
+    Fix,
+}
+
+impl Blame {
+    /// Also its class in the style sheet.
+    pub(super) fn word(self) -> &'static str {
+        match self {
+            Self::Culprit => "culprit",
+            Self::Fix => "fix",
+        }
+    }
 }
 
 pub fn bisection(view: &BisectionView) -> String {
@@ -36,7 +53,9 @@ pub fn bisection(view: &BisectionView) -> String {
     let mut body = format!("<header><h1>{}</h1>{summary}</header>", escape(&view.title));
     if !view.points.is_empty() {
         let rows = view.points.iter().map(|point| {
-            let mark = if point.culprit { "<strong class=cut>culprit</strong> " } else { "" };
+            let mark = point
+                .blame
+                .map_or(String::new(), |blame| format!("<strong class={0}>{0}</strong> ", blame.word()));
             vec![
                 format!("<code>{}</code>", escape(&point.label)),
                 point.bytes.map_or("no verdict".to_owned(), bytes),
@@ -46,7 +65,10 @@ pub fn bisection(view: &BisectionView) -> String {
         body += &chart::bars(&view.points);
         body += &table(&["tried", "leaked", "subject"], rows);
     }
-    if view.points.iter().any(|point| point.culprit) || !view.after.is_empty() || !view.before.is_empty() {
+    if view.points.iter().any(|point| point.blame.is_some())
+        || !view.after.is_empty()
+        || !view.before.is_empty()
+    {
         for (title, findings) in [("After the change", &view.after), ("Before the change", &view.before)] {
             body += &format!("<h2>{title}</h2>");
             body.extend(findings.iter().map(|found| finding::card(found, None)));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use stanch_analysis::report::{Forecast, Process, Report, Series};
 
-use super::{BisectionPoint, details, escape};
+use super::{BisectionPoint, Blame, details, escape};
 use crate::text::{bytes, count, counted};
 
 const OPEN_PROCESSES: usize = 4;
@@ -118,7 +118,7 @@ pub(super) fn bars(points: &[BisectionPoint]) -> String {
     let axis = Axis::reaching(points.iter().filter_map(|point| point.bytes).max().unwrap_or(0));
     let slot = 100.0 / points.len() as f64;
     let mut shapes = String::new();
-    let mut is_labelled = false;
+    let mut previous = None;
     for (index, point) in points.iter().enumerate() {
         let middle = slot * (index as f64 + 0.5);
         // A clean point keeps a sliver, which tells it from one without a verdict.
@@ -131,16 +131,18 @@ pub(super) fn bars(points: &[BisectionPoint]) -> String {
             None => format!("<text x=\"{middle:.2}%\" y=\"98%\" text-anchor=middle>{title}?</text>"),
             Some(_) => format!(
                 "<rect class={} x=\"{:.2}%\" y=\"{top:.2}%\" width=\"{width:.2}%\" height=\"{:.2}%\">{title}</rect>",
-                if point.culprit { "culprit" } else { "bar" },
+                point.blame.map_or("bar", Blame::word),
                 middle - width / 2.0,
                 100.0 - top,
             ),
         };
-        if point.culprit && !std::mem::replace(&mut is_labelled, true) {
+        // Several candidates in a row share one label.
+        if let Some(word) = point.blame.filter(|_| point.blame != previous).map(Blame::word) {
             shapes += &format!(
-                "<text class=culprit x=\"{middle:.2}%\" y=\"{top:.2}%\" dy=-6 text-anchor=middle>culprit</text>"
+                "<text class={word} x=\"{middle:.2}%\" y=\"{top:.2}%\" dy=-6 text-anchor=middle>{word}</text>"
             );
         }
+        previous = point.blame;
     }
     let ends = [points.first(), points.last()]
         .map(|point| point.map(|point| point.label.clone()).unwrap_or_default());

@@ -7,7 +7,7 @@ mod graph;
 
 use stanch_analysis::report::{Finding, Report};
 
-pub use self::bisection::{BisectionPoint, BisectionView, bisection};
+pub use self::bisection::{BisectionPoint, BisectionView, Blame, bisection};
 use crate::document::{Block, Document};
 use crate::text::{count, plain};
 use crate::wording;

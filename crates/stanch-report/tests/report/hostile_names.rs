@@ -3,7 +3,7 @@
 use serde_json::Value;
 use stanch_analysis::report::Report;
 use stanch_report::compare::Comparison;
-use stanch_report::html::{BisectionPoint, BisectionView};
+use stanch_report::html::{BisectionPoint, BisectionView, Blame};
 use stanch_report::{html, markdown, saved, terminal};
 
 use crate::samples::{GROWTH_JSON, PYTEST_JSON, run};
@@ -48,8 +48,12 @@ fn no_name_steers_the_terminal() {
 fn no_name_becomes_markup_in_a_page() {
     let name = "\"x=<img>&gt";
     for report in reports_named(name) {
-        let point =
-            BisectionPoint { label: name.into(), subject: name.into(), bytes: Some(1), culprit: true };
+        let point = BisectionPoint {
+            label: name.into(),
+            subject: name.into(),
+            bytes: Some(1),
+            blame: Some(Blame::Culprit),
+        };
         let view = BisectionView {
             title: name.into(),
             summary: name.into(),

@@ -1,7 +1,7 @@
 //! Stored files. The number in a name is the format's version: add a file for each, and never rewrite one.
 
 use stanch_analysis::report::{Check, Finding, Report, SCHEMA, Verdict};
-use stanch_report::html::{BisectionPoint, BisectionView};
+use stanch_report::html::{BisectionPoint, BisectionView, Blame};
 use stanch_report::saved;
 
 pub const GROWTH_JSON: &str = include_str!("../samples/growth-1.json");
@@ -35,7 +35,7 @@ pub fn bisection() -> BisectionView {
         label: label.into(),
         subject: subject.into(),
         bytes,
-        culprit: label == "c84d20e",
+        blame: (label == "c84d20e").then_some(Blame::Culprit),
     };
     BisectionView {
         title: "c84d20e is the first commit that leaks".into(),
