@@ -7,6 +7,8 @@ import os
 import sys
 import time
 
+from stanch._native import address_space_limit
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -15,6 +17,8 @@ TICK_SECONDS = 0.1
 TICK = "a tenth of a second"
 # The main thread has no frame for a moment between start-up and the script.
 MOST_LONELY_TICKS = 20
+# A thread takes 72 MiB of address space, for its stack and its malloc arena, and cannot give it back.
+LEAST_ADDRESS_SPACE = 512 << 20
 
 
 class Clock:
@@ -26,12 +30,19 @@ class Clock:
         self._thread = 0
 
     def start(self) -> None:
+        if (address_space_limit() or LEAST_ADDRESS_SPACE) < LEAST_ADDRESS_SPACE:
+            return
         self._is_running = True
+        has_arena = _thread.allocate_lock()
+        has_arena.acquire()
         try:
             # Not a `threading.Thread`, which the workload could see and wait for.
-            self._thread = _thread.start_new_thread(self._run, ())
+            self._thread = _thread.start_new_thread(self._run, (has_arena,))
         except RuntimeError:
             self._is_running = False
+        else:
+            # The workload may set a limit by what is in use when it starts.
+            has_arena.acquire(timeout=1)
 
     def stop(self) -> None:
         self._is_running = False
@@ -50,7 +61,10 @@ class Clock:
                 "ignore", r"This process \(pid=\d+\) is multi-threaded", DeprecationWarning
             )
 
-    def _run(self) -> None:
+    def _run(self, has_arena: _thread.LockType) -> None:
+        # Too large for pymalloc, so it is malloc's first call on this thread at the latest.
+        bytearray(1024)
+        has_arena.release()
         # A thread must not outlive the workload's last one, or the process would never end.
         lonely_ticks = 0
         while self._is_running and lonely_ticks < MOST_LONELY_TICKS:

@@ -18,6 +18,7 @@ NO_LEDGER = (
     "Without its ledger, stanch followed only Python's references and sized only tensors, arrays and large "
     "buffers. It could not see native holders, such as autograd's, or other memory. {remedy}"
 )
+INCOMPLETE = "stanch could not see every allocation: its ledger gave up its tables for lack of memory."
 USE_EXEC = "To see everything, start Python as `stanch exec python` or `stanch exec jupyter lab`."
 _FORMS = {".json": "json", ".html": "html", ".md": "markdown"}
 _WIDTH = 100

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from stanch import _births, _host, _native, _report, _rings
 from stanch._report import Json
 
-_INCOMPLETE = "stanch could not see every allocation: its ledger had no memory for its own tables."
-
 
 @dataclass
 class Keepers:
@@ -95,7 +93,7 @@ class Trial:
             self._findings += self._rings.findings
             self._doubts += self._rings.doubts
         if _native.has_ledger() and not _native.is_ledger_complete():
-            self._doubts.append(_INCOMPLETE)
+            self._doubts.append(_report.INCOMPLETE)
         return _report.merge(self._findings), self._doubts
 
     def abandon(self) -> None:

@@ -29,6 +29,8 @@ def why(target: object, /) -> Explanation:
     The caller's own reference is left out: its local variables, or the global that it passes. With
     a weak reference nothing is left out. No collection is run, so a ring of garbage shows as one.
     """
+    if _native.has_ledger() and not _native.is_ledger_complete():
+        return Explanation("stanch cannot tell what holds it.", None, [_report.INCOMPLETE])
     buffers = [] if _native.has_ledger() else Inventory().take(0)
     notes = [] if _native.has_ledger() else [_report.NO_LEDGER.format(remedy=_report.USE_EXEC)]
     is_weak = issubclass(type(target), weakref.ref)

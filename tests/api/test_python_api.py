@@ -47,6 +47,20 @@ def test_a_block_in_every_step_does_not_disturb_stanch_run(tmp_path):
     assert done.returncode == 1 and "work.history" in done.stdout and "LeakError" not in done.stdout
 
 
+def test_why_says_that_it_cannot_tell_once_the_ledger_has_given_way(tmp_path):
+    source = """
+        import resource, stanch
+        kept = [[]]
+        assert stanch.why(kept[0]).finding.held_by == "root"
+        used = int(open("/proc/self/statm").read().split()[0]) * 4096
+        resource.setrlimit(resource.RLIMIT_AS, (used + (640 << 20),) * 2)
+        len([bytearray(1 << 20) for _ in range(576)])
+        answer = stanch.why(kept[0])
+        assert answer.finding is None and "cannot tell" in str(answer), answer
+    """
+    kit.python(tmp_path, source)
+
+
 SESSION = """
 import stanch, weakref, rings
 class Model: pass

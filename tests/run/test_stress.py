@@ -1,9 +1,11 @@
 """Programs that are hard on the ledger and the capture. Each also leaks, so that it is captured."""
 
 import glob
+import sys
 import textwrap
 
 import pytest
+from run_kit import ask
 
 HAZARDS = {
     "64 threads": """
@@ -140,16 +142,99 @@ def test_on_top_of_a_preloaded_allocator(run, library):
     check(run.function(source, "--steps=64", env={"LD_PRELOAD": found[0]}))
 
 
-@pytest.mark.parametrize("spare", [8, 512])
-def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, python, spare):
-    source = f"""
-        import resource
-        used = int(open("/proc/self/statm").read().split()[0]) * 4096
-        resource.setrlimit(resource.RLIMIT_AS, (used + ({spare} << 20),) * 2)
-        kept = []
-        for _ in range(100):
-            kept.append(bytes(30_000))
-        print("done")
+def test_the_debug_allocator_keeps_its_pattern_and_its_guards(run, python):
+    source = """
+        import ctypes
+        api = ctypes.pythonapi
+        api.PyMem_Malloc.restype = api.PyMem_Realloc.restype = ctypes.c_void_p
+        block = api.PyMem_Malloc(3)
+        print(ctypes.string_at(block, 8).hex())
+        print(ctypes.string_at(api.PyMem_Realloc(ctypes.c_void_p(block), 40), 48).hex())
     """
-    result = run.program(source, python=python)
+    options = {"python": python, "env": {"PYTHONMALLOC": "debug"}}
+    watched = run.program(source, **options).stdout
+    assert watched.startswith("cdcdcdfd") and watched.startswith(run.alone("main.py", **options))
+
+
+def test_the_allocator_keeps_its_name_and_the_ledger_its_hooks(run, python):
+    source = """
+        import ctypes
+        name = getattr(ctypes.pythonapi, "_PyMem_GetCurrentAllocatorName")
+        name.restype = ctypes.c_char_p
+        def hazard():
+            assert name() == b"pymalloc"
+    """
+    if "libpython" not in ask(python, "open('/proc/self/maps').read()"):
+        pytest.skip("the interpreter is linked statically")
+    source = textwrap.dedent(source) + STEP.replace("bytes(100_000)", "[bytes(459) for _ in range(200)]")
+    check(run.function(source, "--steps=64", python=python))
+
+
+LIMIT = """
+import mmap, resource, threading
+def leave(spare):
+    used = int(open("/proc/self/statm").read().split()[0]) * 4096
+    resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20),) * 2)
+kept = []
+"""
+# Each takes nine tenths of 640 MiB, where the ledger's tables would take half as much again.
+FILLERS = {
+    "objects": "for _ in range(576): kept.append([bytes(463) for _ in range(2000)])",
+    "malloc": "for _ in range(576): kept.append(bytearray(1 << 20))",
+    "realloc": "for _ in range(64): kept.append(bytes(4 << 20))\nblock = bytearray(99_999)\nblock *= 3300",
+    "mmap": "for _ in range(64): kept.append(bytes(4 << 20))\nmmap.mmap(-1, 320 << 20)",
+    "a thread's stack": """
+for _ in range(64): kept.append(bytes(4 << 20))
+threading.stack_size(320 << 20)
+threading.Thread(target=int).start()""",
+}
+
+
+def check_limited(run, source, **options):
+    result = run.program(f"{LIMIT}{source}\nprint('done')", **options)
+    assert run.alone("main.py", **options) == "done\n"
     assert result.stdout.startswith("done\n") and result.status in (1, 125) and result.stderr == "", result
+    return result
+
+
+@pytest.mark.parametrize("spare", [8, 64, 512])
+def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, python, spare):
+    check_limited(run, f"leave({spare})\nfor _ in range(100): kept.append(bytes(30_000))", python=python)
+
+
+@pytest.mark.parametrize("filler", FILLERS)
+def test_the_ledger_gives_up_its_tables_before_a_request_fails(run, filler):
+    assert "gave up its tables" in check_limited(run, f"leave(640)\n{FILLERS[filler]}").stdout
+
+
+def test_the_tables_are_given_up_while_other_threads_allocate(run):
+    source = """
+import zlib
+ready = threading.Barrier(9)
+def churn():
+    zlib.compress(bytes(1000)), ready.wait()
+    while True:
+        zlib.compress(b"", 1)
+for _ in range(8):
+    threading.Thread(target=churn, daemon=True).start()
+ready.wait(), leave(640)
+"""
+    assert "gave up its tables" in check_limited(run, source + FILLERS["malloc"]).stdout
+
+
+def test_a_leak_that_runs_into_the_limit_keeps_its_holder(run):
+    result = run.program(
+        f"{LIMIT}import time\nleave(1500)\nwhile True: kept.append(bytes(1 << 20)), time.sleep(0.001)"
+    )
+    assert result.leak()["cause"] == "main > kept" and "MemoryError" in result.stderr
+
+
+def test_a_request_that_could_never_be_met_costs_the_ledger_nothing(run):
+    source = "leave(2000)\ndef hazard():\n    try: bytes(1 << 40)\n    except MemoryError: pass"
+    check(run.function(LIMIT + source + STEP, "--steps=64"))
+
+
+def test_a_small_limit_from_the_shell_leaves_room_for_the_program(run):
+    run.write("main.py", "kept = []\nfor _ in range(120): kept.append(bytes(1 << 20))\nprint('done')")
+    result = run("sh", "-c", f"ulimit -v 190000 && '{sys.executable}' main.py")
+    assert result.stdout.startswith("done\n") and result.status in (1, 125), result

@@ -7,7 +7,7 @@ pub mod cpython;
 use core::ffi::{CStr, c_void};
 
 /// The ledger exports its [`Ledger`] under this name. The number changes with the layout.
-pub const LEDGER_SYMBOL: &CStr = c"stanch_ledger_1";
+pub const LEDGER_SYMBOL: &CStr = c"stanch_ledger_2";
 
 /// A buffer of this size or more can be payload.
 pub const LARGE_BUFFER: usize = 128 << 10;
@@ -64,7 +64,7 @@ impl StackFrame {
     pub const NATIVE: u32 = u32::MAX;
 }
 
-pub type Visitor = unsafe extern "C" fn(context: *mut c_void, block: Block);
+pub type Visitor = unsafe extern "C" fn(context: *mut c_void, blocks: *const Block, count: usize);
 
 #[repr(C)]
 pub struct Ledger {
@@ -80,7 +80,7 @@ pub struct Ledger {
     /// Records stacks for tensors and for blocks of at least this size; `usize::MAX` for none.
     pub set_stack_threshold: extern "C" fn(usize),
     pub stack: extern "C" fn(id: u32, length: &mut usize) -> *const StackFrame,
-    /// Visits heap blocks in order of address, and then mappings.
+    /// Visits heap blocks in order of address, and then mappings, a batch at a time.
     pub visit: unsafe extern "C" fn(Visitor, context: *mut c_void),
     /// Fills in the block or mapping that starts at exactly this address, if there is one.
     pub block_at: extern "C" fn(address: usize, &mut core::mem::MaybeUninit<Block>) -> bool,

@@ -21,15 +21,16 @@ pub fn get() -> Option<&'static Ledger> {
     })
 }
 
-pub fn for_each_block(mut each: impl FnMut(Block)) {
-    unsafe extern "C" fn forward(context: *mut c_void, block: Block) {
-        // SAFETY: the context is the reference made below.
-        unsafe { (*context.cast::<&mut dyn FnMut(Block)>())(block) }
+pub fn for_each_block<F: FnMut(Block)>(mut each: F) {
+    unsafe extern "C" fn forward<F: FnMut(Block)>(context: *mut c_void, blocks: *const Block, count: usize) {
+        // SAFETY: the context is the closure below, and the ledger passes `count` blocks.
+        unsafe {
+            std::slice::from_raw_parts(blocks, count).iter().copied().for_each(&mut *context.cast::<F>())
+        }
     }
-    let mut each: &mut dyn FnMut(Block) = &mut each;
     if let Some(ledger) = get() {
         // SAFETY: the context outlives the call.
-        unsafe { (ledger.visit)(forward, (&raw mut each).cast()) }
+        unsafe { (ledger.visit)(forward::<F>, (&raw mut each).cast()) }
     }
 }
 

@@ -41,7 +41,8 @@ pub fn is_early(block: *mut c_void) -> bool {
     END.load(Relaxed).wrapping_sub(block as usize + 1) < POOL
 }
 
-pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
+/// Huge pages pay for an array that is filled from end to end.
+fn allocate(alignment: usize, size: usize, is_dense: bool) -> *mut c_void {
     let alignment = alignment.max(size_of::<Header>());
     if alignment > PAGE || size > isize::MAX as usize {
         return null_mut();
@@ -51,8 +52,10 @@ pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void 
         if mapping.is_null() {
             return null_mut();
         }
-        // SAFETY: advice changes no contents. The graph's arrays are large and dense, unlike the ledger's tables.
-        unsafe { libc::madvise(mapping.cast(), size + PAGE, libc::MADV_HUGEPAGE) };
+        if is_dense {
+            // SAFETY: advice changes no contents.
+            unsafe { libc::madvise(mapping.cast(), size + PAGE, libc::MADV_HUGEPAGE) };
+        }
         mapping as usize + PAGE
     } else {
         if CURSOR.load(Relaxed) + size + 2 * PAGE > END.load(Relaxed) {
@@ -72,16 +75,19 @@ pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void 
     address as *mut c_void
 }
 
+pub unsafe extern "C" fn memalign(alignment: usize, size: usize) -> *mut c_void {
+    allocate(alignment, size, true)
+}
+
 pub use memalign as aligned_alloc;
 
 pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    // SAFETY: `memalign` has no preconditions.
-    unsafe { memalign(1, size) }
+    allocate(1, size, true)
 }
 
+/// Memory is never used twice, so it is still zero. Most zeroed arrays mark only a few nodes.
 pub unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
-    // SAFETY: as above; and memory is never used twice, so it is still zero.
-    unsafe { malloc(count.saturating_mul(size)) }
+    allocate(1, count.saturating_mul(size), false)
 }
 
 pub unsafe extern "C" fn posix_memalign(result: *mut *mut c_void, alignment: usize, size: usize) -> c_int {
@@ -95,7 +101,7 @@ pub unsafe extern "C" fn posix_memalign(result: *mut *mut c_void, alignment: usi
 /// The size of a block from this allocator. The block must be live.
 unsafe fn own_size(block: *mut c_void) -> Option<usize> {
     // Another allocator's block may start a mapping, with nothing readable before it.
-    if block.is_null() || shadow::find(block as usize).is_some_and(|slot| slot.load(Relaxed) & 7 != 0) {
+    if block.is_null() || shadow::entry(block as usize).domain_bits() != 0 {
         return None;
     }
     // SAFETY: the bytes before a block are its header, or the real allocator's.

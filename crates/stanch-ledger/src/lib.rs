@@ -9,8 +9,11 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")))]
 compile_error!("stanch supports Linux on x86-64 with glibc");
 
+mod address_space;
+mod allocators;
 mod cxx;
 mod frozen;
+mod introspection;
 mod libraries;
 mod malloc;
 mod mappings;
@@ -27,7 +30,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use stanch_abi::{Block, Ledger, Visitor};
+use stanch_abi::{Block, Domain, Ledger, Visitor};
 
 static ACTIVE: AtomicBool = AtomicBool::new(false);
 
@@ -46,7 +49,7 @@ unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
         // SAFETY: the handlers live as long as the process, and only take and release locks.
         unsafe { libc::pthread_atfork(Some(lock_tables), Some(unlock_tables), Some(unlock_tables)) };
         ACTIVE.store(true, Relaxed);
-        python::hook_allocators();
+        allocators::hook();
         // SAFETY: glibc passes constructors the arguments of `main`, and the names are C strings.
         let chooses_allocator = unsafe {
             let mut arguments = (0..count as usize).map(|index| CStr::from_ptr(*arguments.add(index)));
@@ -55,7 +58,7 @@ unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
                     .iter()
                     .any(|name| !libc::getenv(name.as_ptr()).is_null())
         };
-        python::MAY_BE_UNHOOKED.store(chooses_allocator, Relaxed);
+        allocators::MAY_BE_UNHOOKED.store(chooses_allocator, Relaxed);
     }
 }
 
@@ -74,23 +77,31 @@ extern "C" fn unlock_tables() {
 
 extern "C" fn activate() -> bool {
     if ACTIVE.load(Relaxed) {
-        python::hook_allocators_again();
+        allocators::hook_again();
     }
     ACTIVE.load(Relaxed)
 }
 
 unsafe extern "C" fn visit(visitor: Visitor, context: *mut c_void) {
     // SAFETY: the caller vouches for the visitor and its context.
-    let mut each = |block| unsafe { visitor(context, block) };
+    let hand_over = |blocks: &[Block]| unsafe { visitor(context, blocks.as_ptr(), blocks.len()) };
+    let mut batch = [Block { address: 0, size: 0, stack: 0, birth: 0, domain: Domain::Native }; 128];
+    let mut count = 0;
     thread::unrecorded_during(|| {
-        shadow::visit(&mut each);
-        mappings::visit(&mut each);
+        shadow::visit(|block| {
+            batch[count] = block;
+            count += 1;
+            if count == batch.len() {
+                hand_over(&batch[..std::mem::take(&mut count)]);
+            }
+        });
+        hand_over(&batch[..count]);
+        mappings::visit(&mut |block| hand_over(&[block]));
     });
 }
 
 extern "C" fn block_at(address: usize, found: &mut MaybeUninit<Block>) -> bool {
-    let slot = shadow::find(address).filter(|_| address.is_multiple_of(shadow::GRANULE));
-    let on_heap = slot.and_then(|slot| shadow::Entry(slot.load(Relaxed)).block(address));
+    let on_heap = shadow::entry(address).block(address).filter(|_| address.is_multiple_of(shadow::GRANULE));
     on_heap.or_else(|| mappings::starting_at(address)).map(|block| found.write(block)).is_some()
 }
 
@@ -107,7 +118,7 @@ unsafe extern "C" fn fork_frozen() -> i32 {
     pid
 }
 
-#[unsafe(export_name = "stanch_ledger_1")]
+#[unsafe(export_name = "stanch_ledger_2")]
 pub static LEDGER: Ledger = Ledger {
     activate,
     set_epoch: record::set_epoch,

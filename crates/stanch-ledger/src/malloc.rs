@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stanch_abi::Domain;
 
+use crate::address_space::insisting;
 use crate::shadow::GRANULE;
 use crate::system::PAGE;
-use crate::{frozen, libraries, next, python, record, recording, thread};
+use crate::{allocators, frozen, libraries, next, record, recording, thread};
 
 /// `allocate` is given at least a granule, since jemalloc and tcmalloc pack smaller blocks closer.
 #[inline(always)]
@@ -16,8 +17,9 @@ fn recorded(
     size: usize,
     domain: Domain,
     wipe: bool,
-    allocate: impl FnOnce(usize) -> *mut c_void,
+    mut allocate: impl FnMut(usize) -> *mut c_void,
 ) -> *mut c_void {
+    let mut allocate = |size| insisting(size, || allocate(size), |block| block.is_null());
     if !recording() {
         return allocate(size);
     }
@@ -34,8 +36,8 @@ fn recorded(
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
-    if python::MAY_BE_UNHOOKED.load(Relaxed) {
-        python::keep_hooks_in_place();
+    if allocators::MAY_BE_UNHOOKED.load(Relaxed) {
+        allocators::keep_hooks_in_place();
     }
     // SAFETY: malloc takes any size.
     recorded(size, Domain::Native, true, |size| unsafe { next::malloc(size) })
@@ -66,13 +68,14 @@ pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void
         if frozen::is_frozen() || frozen::is_early(block) {
             return frozen::realloc(block, size);
         }
+        let resize = |size| insisting(size, || next::realloc(block, size), |new| new.is_null() && size > 0);
         if !recording() {
             record::remove(block as usize);
-            return next::realloc(block, size);
+            return resize(size);
         }
         let padded = if size == 0 && !block.is_null() { 0 } else { size.max(GRANULE) };
-        let reallocate = || next::realloc(block, padded) as usize;
-        record::reallocation(block as usize, size, Domain::Native, reallocate) as *mut c_void
+        record::reallocation(block as usize, size, Domain::Native, true, || resize(padded) as usize)
+            as *mut c_void
     }
 }
 

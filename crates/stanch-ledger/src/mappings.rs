@@ -4,10 +4,12 @@ use std::ffi::{c_int, c_void};
 
 use stanch_abi::{Block, Domain};
 
+use crate::address_space::insisting;
 use crate::system::{self, INCOMPLETE, PAGE, SpinLock};
 use crate::{record, recording, stacks, thread};
 
 const CAPACITY: usize = 1 << 18;
+const TABLE_BYTES: usize = CAPACITY * size_of::<Block>();
 
 pub static LOCK: SpinLock = SpinLock::new();
 static mut TABLE: Table = Table { blocks: std::ptr::null_mut(), length: 0 };
@@ -29,7 +31,7 @@ impl Table {
 
     fn insert(&mut self, block: Block) {
         if self.blocks.is_null() {
-            self.blocks = system::map(CAPACITY * size_of::<Block>()).cast();
+            self.blocks = system::map_table(TABLE_BYTES).cast();
         }
         if self.blocks.is_null() || self.length == CAPACITY {
             INCOMPLETE.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -67,6 +69,19 @@ fn with_table<T>(work: impl FnOnce(&mut Table) -> T) -> T {
     let table = &raw mut TABLE;
     // SAFETY: the lock makes this the only reference.
     thread::unrecorded_during(|| LOCK.holding(|| work(unsafe { &mut *table })))
+}
+
+/// The caller must hold [`LOCK`].
+pub unsafe fn release() {
+    // SAFETY: the lock makes this the only use of the table.
+    unsafe {
+        system::unmap_table(TABLE.blocks.cast(), TABLE_BYTES);
+        TABLE = Table { blocks: std::ptr::null_mut(), length: 0 };
+    }
+}
+
+fn is_out_of_room(result: &libc::c_long) -> bool {
+    *result == -1 && std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM)
 }
 
 fn new_block(address: usize, length: usize) -> Block {
@@ -140,7 +155,8 @@ pub unsafe extern "C" fn mmap(
     offset: libc::off_t,
 ) -> *mut c_void {
     // SAFETY: the caller's own request, unchanged.
-    let address = unsafe { libc::syscall(libc::SYS_mmap, hint, length, protection, flags, file, offset) };
+    let map = || unsafe { libc::syscall(libc::SYS_mmap, hint, length, protection, flags, file, offset) };
+    let address = insisting(length, map, is_out_of_room);
     if address != -1 && recording() {
         let block = is_memory(flags, file).then(|| new_block(address as usize, length));
         with_table(|table| {
@@ -186,7 +202,8 @@ pub unsafe extern "C" fn mremap(
 
     let before = recording().then(|| with_table(|table| table.remove(old as usize, old_length))).flatten();
     // SAFETY: the caller's own request, unchanged.
-    let new = unsafe { libc::syscall(libc::SYS_mremap, old, old_length, length, flags, target) };
+    let remap = || unsafe { libc::syscall(libc::SYS_mremap, old, old_length, length, flags, target) };
+    let new = insisting(length.saturating_sub(old_length), remap, is_out_of_room);
     if let Some(before) = before {
         let block = match new {
             -1 => Block { address: old as usize, size: old_length.next_multiple_of(PAGE), ..before },

@@ -10,6 +10,13 @@ pub fn symbol(scope: *mut c_void, name: &CStr) -> usize {
     unsafe { libc::dlsym(scope, name.as_ptr()) as usize }
 }
 
+/// `T` must be the pointer type of the function with this name.
+pub unsafe fn function<T>(scope: *mut c_void, name: &CStr) -> Option<T> {
+    let address = symbol(scope, name);
+    // SAFETY: passed on from the caller.
+    (address != 0).then(|| unsafe { std::mem::transmute_copy(&address) })
+}
+
 /// `dlsym` may itself allocate, before there is anything to pass that on to.
 static RESOLVING: AtomicBool = AtomicBool::new(false);
 

@@ -42,25 +42,33 @@ pub extern "C" fn totals() -> Totals {
 
 #[inline(always)]
 pub fn insert(address: usize, size: usize, domain: Domain) {
-    let Some(slot) = shadow::find_or_make(address) else { return };
     let entry = Entry::new(domain, size, EPOCH.load(Relaxed));
     let is_plain = size < Entry::OVERSIZE && domain != Domain::Tensor && size < stacks::threshold();
-    if is_plain && Entry(slot.load(Relaxed)).domain_bits() == 0 {
-        slot.store(entry.0, Relaxed);
-        thread::count(domain as u32, size as i64);
-    } else {
-        insert_slowly(address, size, entry, slot);
+    let is_settled = shadow::holding(
+        #[inline(always)]
+        |hold| match hold.find_or_make(address) {
+            Some(slot) if is_plain && Entry(slot.load(Relaxed)).domain_bits() == 0 => {
+                slot.store(entry.0, Relaxed);
+                thread::count(domain as u32, size as i64);
+                true
+            }
+            slot => slot.is_none(),
+        },
+    );
+    // Outside the hold, since recording a stack can wait for a lock.
+    if !is_settled {
+        insert_slowly(address, size, entry);
     }
 }
 
 #[inline(never)]
-fn insert_slowly(address: usize, size: usize, mut entry: Entry, slot: &'static AtomicU32) {
+fn insert_slowly(address: usize, size: usize, mut entry: Entry) {
     // A block that was freed behind the ledger's back leaves its entry behind.
     remove(address);
     let is_tensor = entry.domain_bits() == Domain::Tensor as u32;
     let threshold = stacks::threshold();
     if size >= threshold || (is_tensor && threshold != usize::MAX) {
-        shadow::stack_slot(slot).store(stacks::current(is_tensor), Relaxed);
+        shadow::store_stack(address, stacks::current(is_tensor));
         entry.0 |= Entry::HAS_STACK;
     }
     restore(address, size, entry);
@@ -68,25 +76,28 @@ fn insert_slowly(address: usize, size: usize, mut entry: Entry, slot: &'static A
 
 /// Puts back what [`remove`] took out.
 pub fn restore(address: usize, size: usize, entry: Entry) {
-    let Some(slot) = shadow::find(address) else { return };
     if size >= Entry::OVERSIZE {
         shadow::store_oversize(address, size);
     }
-    slot.store(entry.0, Relaxed);
-    count(entry, size, size as i64);
+    if shadow::holding(|hold| hold.find(address).map(|slot| slot.store(entry.0, Relaxed))).is_some() {
+        count(entry, size, size as i64);
+    }
 }
 
 /// Returns the block's entry and size, if the ledger knew it.
 #[inline(always)]
 pub fn remove(address: usize) -> Option<(Entry, usize)> {
-    let slot = shadow::find(address)?;
-    let entry = Entry(slot.load(Relaxed));
-    // An allocator's own unrecorded blocks can be 8 bytes, and share a slot with their neighbour.
-    if entry.domain_bits() == 0 || !address.is_multiple_of(shadow::GRANULE) {
-        return None;
-    }
-    slot.store(0, Relaxed);
-    let size = if entry.inline_size() < Entry::OVERSIZE { entry.inline_size() } else { entry.size(address) };
+    let entry = shadow::holding(|hold| {
+        let slot = hold.find(address)?;
+        let entry = Entry(slot.load(Relaxed));
+        // An allocator's own unrecorded blocks can be 8 bytes, and share a slot with their neighbour.
+        if entry.domain_bits() == 0 || !address.is_multiple_of(shadow::GRANULE) {
+            return None;
+        }
+        slot.store(0, Relaxed);
+        Some(entry)
+    })?;
+    let size = entry.size(address);
     count(entry, size, -(size as i64));
     Some((entry, size))
 }
@@ -102,7 +113,7 @@ fn count(entry: Entry, size: usize, change: i64) {
     }
 }
 
-/// Moves a block's entry along with a reallocation, and zeroes what the block gained.
+/// Moves a block's entry along with a reallocation, and with `wipe` zeroes what the block gained.
 ///
 /// `reallocate` must return null or a block of `size` writable bytes.
 #[inline(always)]
@@ -110,6 +121,7 @@ pub unsafe fn reallocation(
     old: usize,
     size: usize,
     domain: Domain,
+    wipe: bool,
     reallocate: impl FnOnce() -> usize,
 ) -> usize {
     // Removed first: once the allocator has it back, another thread may be given the address.
@@ -121,7 +133,7 @@ pub unsafe fn reallocation(
         _ => {
             // Native callers may have filled a block up to its usable size, which realloc keeps.
             let kept = before.filter(|_| domain != Domain::Native).map(|(_, old_size)| old_size);
-            if let Some(kept) = kept.or((old == 0).then_some(0)).filter(|&kept| kept < size) {
+            if let Some(kept) = kept.or((old == 0).then_some(0)).filter(|&kept| wipe && kept < size) {
                 // SAFETY: the range lies in the new block, past what was copied into it.
                 unsafe { zero(new + kept, size - kept) };
             }

@@ -30,12 +30,22 @@ pub fn threshold() -> usize {
 }
 
 pub extern "C" fn set_threshold(size: usize) {
-    if size != usize::MAX && TABLE.load(Relaxed).is_null() {
-        TABLE.store(system::map(size_of::<Table>()).cast(), Relaxed);
-    }
-    if !TABLE.load(Relaxed).is_null() {
-        THRESHOLD.store(size, Relaxed);
-    }
+    LOCK.holding(|| {
+        if size != usize::MAX && TABLE.load(Relaxed).is_null() {
+            TABLE.store(system::map_spare_table(size_of::<Table>()).cast(), Relaxed);
+        }
+        if !TABLE.load(Relaxed).is_null() {
+            THRESHOLD.store(size, Relaxed);
+        }
+    });
+}
+
+pub fn release() {
+    LOCK.holding(|| {
+        THRESHOLD.store(usize::MAX, Relaxed);
+        // SAFETY: outside a frozen copy, the table is used only under the lock.
+        unsafe { system::unmap_table(TABLE.swap(std::ptr::null_mut(), Relaxed).cast(), size_of::<Table>()) };
+    });
 }
 
 /// The id of this thread's stack, or zero when the table is full.
@@ -48,7 +58,7 @@ pub fn current(is_tensor: bool) -> u32 {
         let native = if skips_native { 0 } else { unwind::walk(&mut frames[..NATIVE_DEPTH]) };
         let length = native + python::walk_frames(&mut frames[native..native + PYTHON_DEPTH]);
         LOCK.holding(|| {
-            // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
+            // SAFETY: the table is null or mapped, and the lock makes this the only writer.
             unsafe { TABLE.load(Relaxed).as_mut() }.map_or(0, |table| table.intern(&frames[..length]))
         })
     })
@@ -57,7 +67,7 @@ pub fn current(is_tensor: bool) -> u32 {
 /// Empties the table, which a long test suite would fill.
 pub fn forget() {
     LOCK.holding(|| {
-        // SAFETY: the table is null or never unmapped, and the lock makes this the only writer.
+        // SAFETY: the table is null or mapped, and the lock makes this the only writer.
         if let Some(table) = unsafe { TABLE.load(Relaxed).as_mut() } {
             table.buckets.fill(0);
             table.used = 0;
@@ -91,7 +101,7 @@ impl Table {
 }
 
 pub extern "C" fn frames_of(id: u32, length: &mut usize) -> *const StackFrame {
-    // SAFETY: the table is null or never unmapped, and stacks are read only in a frozen copy.
+    // SAFETY: the table is null or mapped, and stacks are read only in a frozen copy.
     let table =
         unsafe { TABLE.load(Relaxed).as_ref() }.filter(|table| (1..=table.used).contains(&(id as usize)));
     let frames = table.map_or(&[][..], |table| {

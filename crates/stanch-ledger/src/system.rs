@@ -1,11 +1,42 @@
 //! Memory and locks for the ledger's own use, straight from the kernel.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 pub const PAGE: usize = 4096;
 
-/// Set when one of the ledger's tables could not grow.
+/// Set when one of the ledger's tables could not grow, or was given back.
 pub static INCOMPLETE: AtomicBool = AtomicBool::new(false);
+static TABLE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The address space that the tables take.
+pub fn mapped() -> usize {
+    TABLE_BYTES.load(Ordering::Relaxed)
+}
+
+/// A table that the ledger can do without. Null when there is no room, or the ledger has gaps already.
+pub fn map_spare_table(length: usize) -> *mut u8 {
+    let table = if INCOMPLETE.load(Ordering::Relaxed) { std::ptr::null_mut() } else { map(length) };
+    TABLE_BYTES.fetch_add(if table.is_null() { 0 } else { length }, Ordering::Relaxed);
+    table
+}
+
+/// A table without which blocks are missed.
+pub fn map_table(length: usize) -> *mut u8 {
+    let table = map_spare_table(length);
+    if table.is_null() {
+        INCOMPLETE.store(true, Ordering::Relaxed);
+    }
+    table
+}
+
+/// The table must be null, or come from [`map_table`] and be out of use.
+pub unsafe fn unmap_table(table: *mut u8, length: usize) {
+    if !table.is_null() {
+        // SAFETY: passed on from the caller.
+        unsafe { unmap(table, length) };
+        TABLE_BYTES.fetch_sub(length, Ordering::Relaxed);
+    }
+}
 
 /// Zeroed pages, or null.
 pub fn map(length: usize) -> *mut u8 {
@@ -29,6 +60,18 @@ pub fn map(length: usize) -> *mut u8 {
 pub unsafe fn unmap(address: *mut u8, length: usize) {
     // SAFETY: passed on from the caller.
     unsafe { libc::syscall(libc::SYS_munmap, address, length) };
+}
+
+/// Makes the plain stores of other threads visible. Where the kernel refuses, a [`pause`] outlasts them.
+pub fn flush_other_threads() {
+    // SAFETY: a barrier changes no memory.
+    unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_GLOBAL, 0, 0) };
+}
+
+pub fn pause() {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 100_000 };
+    // SAFETY: this only reads the local. A bare system call is no point of cancellation.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, 0usize) };
 }
 
 pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {

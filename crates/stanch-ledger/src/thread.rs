@@ -81,9 +81,12 @@ static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 /// For threads that came too late for counters of their own.
 static SHARED: Counters = Counters([const { AtomicI64::new(0) }; 8]);
 
+/// The counter of holds on the shadow map. The others are those of the domains.
+pub const HOLDS: u32 = 7;
+
 #[inline(always)]
-pub fn count(domain: u32, bytes: i64) {
-    let index = domain as usize & 7;
+pub fn count(counter: u32, bytes: i64) {
+    let index = counter as usize & 7;
     match state().counters.get() {
         Some(own) => own.0[index].store(own.0[index].load(Relaxed) + bytes, Relaxed),
         None => count_slowly(index, bytes),
@@ -99,6 +102,11 @@ fn count_slowly(index: usize, bytes: i64) {
 }
 
 pub fn total(domain: Domain) -> i64 {
+    sum(domain as u32)
+}
+
+/// The shared counters are read last, since a thread may count up there and down in its own.
+pub fn sum(counter: u32) -> i64 {
     let claimed = OWN.iter().take(CLAIMED.load(Relaxed));
-    claimed.chain([&SHARED]).map(|counters| counters.0[domain as usize].load(Relaxed)).sum()
+    claimed.chain([&SHARED]).map(|counters| counters.0[counter as usize].load(Relaxed)).sum()
 }

@@ -26,6 +26,11 @@ fn has_ledger() -> bool {
     ledger::get().is_some()
 }
 
+#[pyfunction]
+fn address_space_limit() -> Option<u64> {
+    stanch_room::address_space_limit(std::process::id())
+}
+
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     if !stanch_capture::is_supported() {
@@ -33,6 +38,7 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     }
     ledger::get();
     module.add_function(wrap_pyfunction!(has_ledger, module)?)?;
+    module.add_function(wrap_pyfunction!(address_space_limit, module)?)?;
     births::register(module)?;
     forms::register(module)?;
     module.add_function(wrap_pyfunction!(release::explain_survivors, module)?)?;

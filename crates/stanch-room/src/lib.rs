@@ -11,12 +11,15 @@ pub fn left_for(pid: u32) -> Option<Room> {
     let memberships = read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default();
     let cgroup =
         in_cgroup(Path::new("/sys/fs/cgroup"), &memberships).map(|bytes| (bytes, "the cgroup's limit"));
-    let address_space = field(format!("/proc/{pid}/limits"), "Max address space")
-        .zip(field(format!("/proc/{pid}/status"), "VmSize:"));
+    let address_space = address_space_limit(pid).zip(field(format!("/proc/{pid}/status"), "VmSize:"));
     let address_space = address_space
         .map(|(limit, kilobytes)| (limit.saturating_sub(kilobytes * 1024), "the limit on address space"));
     let (bytes, limit) = [machine, cgroup, address_space].into_iter().flatten().min()?;
     Some(Room { bytes, limit: limit.into() })
+}
+
+pub fn address_space_limit(pid: u32) -> Option<u64> {
+    field(format!("/proc/{pid}/limits"), "Max address space")
 }
 
 /// The number after `name`. None when there is none, as for "max" and "unlimited".

@@ -178,8 +178,7 @@ impl Watch {
     }
 }
 
-const BLIND: &str =
-    "stanch could not see every allocation: its ledger was not loaded, or had no memory for its own tables.";
+const BLIND: &str = "stanch could not see every allocation: its ledger was not loaded, or gave up its tables for lack of memory.";
 
 /// A program's collections each find the same rings again.
 fn largest_of_each_cause<'a>(findings: impl Iterator<Item = &'a Finding>) -> Vec<Finding> {

@@ -167,11 +167,10 @@ impl Watch {
     }
 
     fn wants_release_hint(&self) -> bool {
-        let is_asked = self
-            .current()
-            .flat_map(|track| &track.answers)
-            .any(|answer| answer.question == Question::Release);
-        !is_asked && self.conclude(Ending::default()).findings.is_empty()
+        let is_moot = |track: &Track| {
+            track.has_gone_blind || track.answers.iter().any(|answer| answer.question == Question::Release)
+        };
+        !self.current().any(is_moot) && self.conclude(Ending::default()).findings.is_empty()
     }
 
     /// Whether some process has been told to stop.

@@ -70,6 +70,12 @@ impl Track {
     }
 
     pub fn next_order(&mut self, levels: &Levels, situation: &Situation) -> Order {
+        if self.has_gone_blind {
+            let next = situation.last_step.unwrap_or(u64::MAX);
+            let stop = self.is(Stepping::Driven) || situation.is_time_up || levels.step >= next;
+            self.schedule.order = Order { stop, next, headroom: u64::MAX, ..Order::default() };
+            return self.schedule.order.clone();
+        }
         let is_due = self.step >= self.schedule.order.next;
         let mut ask = None;
         if is_due && self.schedule.prepared.is_some() {

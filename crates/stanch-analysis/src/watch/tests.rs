@@ -15,7 +15,8 @@ struct Workload<F> {
     memory: u64,
     held_by: HeldBy,
     item: u64,
-    is_incomplete: bool,
+    /// The step from which the ledger misses blocks, and the level stands still.
+    blind_from: u64,
     fails: bool,
 }
 
@@ -27,7 +28,7 @@ fn function<F: Fn(u64) -> u64>(level: F) -> Workload<F> {
         memory: 64 << 30,
         held_by: HeldBy::Root,
         item: 64,
-        is_incomplete: false,
+        blind_from: u64::MAX,
         fails: false,
     }
 }
@@ -55,7 +56,7 @@ impl<F: Fn(u64) -> u64> Workload<F> {
         let phase = Phase { number: 1, stepping: self.stepping, ..Phase::default() };
         let mut order = watch.hear(1, Message::Phase(phase), 0.0);
         for step in 1..=self.steps {
-            let (level, seconds) = ((self.level)(step), step as f64 / 100.0);
+            let (level, seconds) = ((self.level)(step.min(self.blind_from)), step as f64 / 100.0);
             let bytes = self.memory.checked_sub(level).expect("the workload ran out of memory");
             watch.room = Room { bytes, limit: "the machine's memory".into() };
             let levels = Levels {
@@ -63,7 +64,7 @@ impl<F: Fn(u64) -> u64> Workload<F> {
                 seconds,
                 points: vec![Point { step, levels: [("python".into(), level)].into() }],
                 settled: order.settle && step >= order.next,
-                incomplete: self.is_incomplete,
+                incomplete: step >= self.blind_from,
                 ..Levels::default()
             };
             order = watch.hear(1, Message::Levels(levels), seconds);
@@ -134,7 +135,8 @@ fn without_evidence_there_is_no_clean_verdict() {
     assert_eq!(flat().watch().verdict, Verdict::Clean);
     for doubtful in [
         Workload { steps: 3, ..flat() },
-        Workload { is_incomplete: true, ..flat() },
+        Workload { blind_from: 0, ..flat() },
+        Workload { blind_from: 150, ..flat() },
         Workload { fails: true, ..flat() },
     ] {
         assert_eq!(doubtful.watch().verdict, Verdict::Inconclusive);
@@ -147,6 +149,13 @@ fn without_evidence_there_is_no_clean_verdict() {
 fn a_leak_that_was_shown_before_a_failure_is_still_a_leak() {
     let report = Workload { fails: true, ..program(200, |step| step * MIB) }.watch();
     assert_eq!(report.verdict, Verdict::Leak);
+}
+
+#[test]
+fn a_leak_that_was_shown_before_the_ledger_gave_up_is_still_a_leak() {
+    let report = Workload { blind_from: 100, ..program(2000, |step| step * MIB) }.watch();
+    assert_eq!((report.verdict, report.findings[0].bytes), (Verdict::Leak, MIB));
+    assert_eq!(report.findings[0].cause, "kept");
 }
 
 #[test]

@@ -25,6 +25,8 @@ pub struct Track {
     /// The most payload that one forced collection freed.
     pub collected: u64,
     pub incomplete: bool,
+    /// The ledger was whole at first, so what was known until then stands, and nothing is added.
+    pub has_gone_blind: bool,
     pub device_room: Vec<(String, u64)>,
     /// When it was first and last heard from, in seconds of the run.
     pub started: f64,
@@ -49,6 +51,11 @@ impl Movement {
 
 impl Track {
     pub fn absorb(&mut self, levels: &Levels) {
+        self.has_gone_blind |= levels.incomplete && !self.incomplete && self.step > 0;
+        self.incomplete |= levels.incomplete;
+        if self.has_gone_blind {
+            return;
+        }
         for point in &levels.points {
             for (kind, &level) in &point.levels {
                 let series = self.series.entry(kind.clone()).or_default();
@@ -69,7 +76,6 @@ impl Track {
         }
         (self.step, self.seconds) = (levels.step, levels.seconds);
         self.collected = self.collected.max(levels.collected);
-        self.incomplete |= levels.incomplete;
         if !levels.device_room.is_empty() {
             self.device_room.clone_from(&levels.device_room);
         }

@@ -1,0 +1,75 @@
+//! The ledger's tables count against `RLIMIT_AS`, so they are given back before a request of the
+//! workload's fails for want of them. The ledger is blind from then on, and says so.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::system::{self, INCOMPLETE, PAGE};
+use crate::{frozen, mappings, next, shadow, stacks};
+
+/// Makes a request for `size` bytes, and makes it again if it fails and the ledger can make room.
+#[inline(always)]
+pub fn insisting<T>(size: usize, mut request: impl FnMut() -> T, has_failed: impl FnOnce(&T) -> bool) -> T {
+    let result = request();
+    if has_failed(&result) && give_way(size) { request() } else { result }
+}
+
+#[cold]
+fn give_way(size: usize) -> bool {
+    // No allocator asks the kernel for more than this beyond the request itself.
+    const SLACK: usize = 128 << 20;
+    !frozen::is_frozen()
+        && system::keeping_errno(|| {
+            // The lock makes other threads that have run out wait until there is room.
+            mappings::LOCK.holding(|| {
+                let Some(left) = left() else { return false };
+                if size.saturating_add(SLACK) > left && size <= left.saturating_add(system::mapped()) {
+                    INCOMPLETE.store(true, Relaxed);
+                    stacks::release();
+                    // SAFETY: the lock is held.
+                    unsafe { mappings::release() };
+                    shadow::release();
+                }
+                INCOMPLETE.load(Relaxed)
+            })
+        })
+}
+
+/// The bytes below the limit, if there is one.
+fn left() -> Option<usize> {
+    let (mut limit, mut text) = (libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 }, [0u8; 32]);
+    // SAFETY: these only fill in the two locals. Bare system calls are no points of cancellation.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_AS, &raw mut limit);
+        if limit.rlim_cur == libc::RLIM_INFINITY {
+            return None;
+        }
+        let file = libc::syscall(libc::SYS_open, c"/proc/self/statm".as_ptr(), libc::O_CLOEXEC);
+        libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len());
+        libc::syscall(libc::SYS_close, file);
+    }
+    let pages: Option<usize> = str::from_utf8(&text).ok()?.split(' ').next()?.parse().ok();
+    Some(pages.map_or(0, |pages| (limit.rlim_cur as usize).saturating_sub(pages * PAGE)))
+}
+
+/// glibc maps a thread's stack without a call of `mmap`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pthread_create(
+    thread: usize,
+    settings: usize,
+    run: usize,
+    argument: usize,
+) -> c_int {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    if NEXT.load(Relaxed) == 0 {
+        NEXT.store(next::symbol(libc::RTLD_NEXT, c"pthread_create"), Relaxed);
+    }
+    type Create = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
+    // SAFETY: the caller's own request, unchanged. Each argument is a pointer.
+    unsafe {
+        let Some(create) = std::mem::transmute::<usize, Option<Create>>(NEXT.load(Relaxed)) else {
+            return libc::ENOSYS;
+        };
+        insisting(0, || create(thread, settings, run, argument), |&status| status == libc::EAGAIN)
+    }
+}
