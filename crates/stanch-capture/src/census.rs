@@ -1,22 +1,22 @@
-//! Makes a node of every block, finds out what each one is, and finds the roots.
+//! Makes a node of every block, and finds the roots.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stanch_abi::cpython::offset;
-use stanch_abi::{Block, Domain, LARGE_BUFFER};
+use stanch_abi::{Block, Domain};
 use stanch_heap::graph::{Graph, Kind, Mark, Node, NodeId, Root};
 
 use crate::heap::{Class, Contents, Context, Heap, Origin, Place};
 use crate::memory::{WORD, word};
-use crate::native::cxx::CxxClass;
 use crate::native::libraries::Purpose;
 use crate::native::threads;
 use crate::python::frames::{self, Frame};
 use crate::python::types::{Shape, TypeInfo};
 use crate::python::{self, Object, References, flag, layout, running};
 use crate::replica::Frozen;
-use crate::{ledger, pages};
+use crate::{classify, ledger, pages};
 
-pub fn take(frozen: Frozen, context: Context) -> Heap {
+/// Also returns the reference count of each node.
+pub fn take(frozen: Frozen, context: Context) -> (Heap, Vec<i32>) {
     let mut heap = Heap {
         graph: Graph {
             complete: ledger::get().is_some_and(|ledger| !(ledger.totals)().incomplete),
@@ -35,14 +35,16 @@ pub fn take(frozen: Frozen, context: Context) -> Heap {
     let python_class = python::global("_frozen_importlib", "ModuleSpec").unwrap_or(0);
     let python_traverse = word(python_class + offset::TYPE_TRAVERSE);
     add_blocks(&mut heap, python_traverse);
-    Classifier { known: FxHashMap::default(), python_traverse }.classify(&mut heap);
+    let mut references = classify::all(&mut heap, python_traverse);
     add_python_roots(&mut heap);
     if ledger::get().is_some() && heap.context.surroundings.is_none() {
         add_native_roots(&mut heap, &frozen.stack_pointers);
     }
-    heap
+    references.resize(heap.graph.nodes.len(), 0);
+    (heap, references)
 }
 
+#[inline(always)]
 fn add_block(heap: &mut Heap, block: Block, kind: Kind) {
     let size = if kind == Kind::Mapping {
         pages::resident_bytes(block.address..block.address + block.size)
@@ -59,23 +61,28 @@ fn add_block(heap: &mut Heap, block: Block, kind: Kind) {
     heap.contents.push(if is_storage { Contents::Opaque } else { Contents::Unknown });
 }
 
+/// Mappings are set aside, since they come after the heap.
+#[inline(always)]
+fn add_by_domain(heap: &mut Heap, block: Block, mappings: &mut Vec<Block>) {
+    let kind = match block.domain {
+        Domain::Mapping => return mappings.push(block),
+        Domain::Native => Kind::Native,
+        Domain::Tensor => Kind::Tensor,
+        Domain::PyMemory => Kind::Buffer,
+        Domain::PyObject => Kind::Object,
+    };
+    add_block(heap, block, kind);
+}
+
 fn add_blocks(heap: &mut Heap, python_traverse: usize) {
     let mut mappings = Vec::new();
-    let mut add = |heap: &mut Heap, block: Block| match block.domain {
-        Domain::Mapping => mappings.push(block),
-        Domain::Native => add_block(heap, block, Kind::Native),
-        Domain::Tensor => add_block(heap, block, Kind::Tensor),
-        Domain::PyMemory => add_block(heap, block, Kind::Buffer),
-        Domain::PyObject => add_block(heap, block, Kind::Object),
+    let listed = match &heap.context.surroundings {
+        Some(surroundings) => Some(surroundings.blocks()),
+        None => ledger::get().is_none().then(|| reachable_objects(&heap.context.objects, python_traverse)),
     };
-    if let Some(surroundings) = &heap.context.surroundings {
-        surroundings.blocks().into_iter().for_each(|block| add(heap, block));
-    } else if ledger::get().is_some() {
-        ledger::for_each_block(|block| add(heap, block));
-    } else {
-        reachable_objects(&heap.context.objects, python_traverse)
-            .into_iter()
-            .for_each(|block| add(heap, block));
+    match listed {
+        Some(blocks) => blocks.into_iter().for_each(|block| add_by_domain(heap, block, &mut mappings)),
+        None => ledger::for_each_block(|block| add_by_domain(heap, block, &mut mappings)),
     }
     heap.blocks.end_heap();
     let mut storages = heap.context.storages.clone();
@@ -91,7 +98,7 @@ fn add_blocks(heap: &mut Heap, python_traverse: usize) {
         };
         // A bytes object is its own storage.
         if let Some(node) = heap.blocks.on_heap(storage.owner).filter(|_| storage.owner == storage.address) {
-            heap.graph.nodes[node as usize].birth = storage.birth;
+            heap.graph.nodes.edit(node, |node| node.birth = storage.birth);
         } else {
             add_block(heap, block, storage.kind);
             heap.mark(heap.graph.nodes.len() as NodeId - 1, Mark::Payload);
@@ -132,110 +139,8 @@ fn reachable_objects(tracked: &[Object], python_traverse: usize) -> Vec<Block> {
         });
     }
     blocks.sort_unstable_by_key(|block| block.address);
+    blocks.dedup_by_key(|block| block.address / (2 * WORD));
     blocks
-}
-
-struct Classifier {
-    /// The class of each type object and vtable, and zero for addresses that proved to be neither.
-    known: FxHashMap<usize, u32>,
-    python_traverse: usize,
-}
-
-impl Classifier {
-    fn classify(&mut self, heap: &mut Heap) {
-        for node in heap.graph.ids() {
-            match heap.graph.node(node).kind {
-                Kind::Object => self.classify_object(heap, node),
-                Kind::Native if heap.graph.node(node).size >= WORD as u64 && heap.graph.complete => {
-                    self.classify_native(heap, node)
-                }
-                _ => {}
-            }
-        }
-    }
-
-    fn classify_object(&mut self, heap: &mut Heap, node: NodeId) {
-        let block = heap.blocks.range(node);
-        let headers = [0, 16, 32].into_iter().take_while(|header| header + 2 * WORD <= block.len());
-        // What starts with no reference count most likely starts with the collector's header.
-        let is_headed = python::references(block.start) == References::Dead
-            && block.len() >= 4 * WORD
-            && !self.known.contains_key(&python::type_of(block.start))
-            && self.known.contains_key(&python::type_of(block.start + offset::GC_HEADER));
-        let found = headers.skip(is_headed.into()).find_map(|header| {
-            let class = self.python_class(heap, python::type_of(block.start + header))?;
-            let Class::Python(info) = heap.classes[class as usize] else { return None };
-            (info.header == header).then_some((class, info))
-        });
-        let own = &mut heap.graph.nodes[node as usize];
-        match found {
-            None => own.kind = Kind::Buffer,
-            Some((_, info)) if python::references(block.start + info.header) == References::Dead => {
-                *own = Node { size: 0, class: 0, birth: 0, kind: Kind::Buffer };
-                heap.contents[node as usize] = Contents::Dead;
-            }
-            Some((class, info)) => {
-                own.class = class;
-                if info.exports_buffer && block.len() >= LARGE_BUFFER {
-                    heap.mark(node, Mark::Payload);
-                }
-                if matches!(info.shape, Shape::Method | Shape::Function) {
-                    heap.mark(node, Mark::Detour);
-                }
-                if matches!(
-                    info.shape,
-                    Shape::Other | Shape::Frame | Shape::Generator | Shape::Function | Shape::Type
-                ) {
-                    heap.mark(node, Mark::Namespace);
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn python_class(&mut self, heap: &mut Heap, class: Object) -> Option<u32> {
-        if class == 0 {
-            return None;
-        }
-        if let Some(&known) = self.known.get(&class) {
-            return Some(known);
-        }
-        // Most wrong guesses are another object's collector header, at the very start of its block.
-        let is_mapped = |address: usize| match heap.blocks.on_heap(address) {
-            Some(node) => heap.blocks.range(node).end >= address + offset::TYPE_DICT,
-            None => heap.libraries.containing(address).is_some(),
-        };
-        let metatypes = std::iter::successors(Some(class), |&class| Some(python::type_of(class))).take(8);
-        let mut metatypes = metatypes
-            .take_while(|&class| class.is_multiple_of(WORD) && (is_mapped(class) || !heap.graph.complete));
-        if !metatypes.any(|class| class == python::metatype()) || !python::is(class, flag::TYPE) {
-            return None;
-        }
-        heap.classes.push(Class::Python(TypeInfo::new(class, self.python_traverse)));
-        Some(*self.known.entry(class).or_insert(heap.classes.len() as u32 - 1))
-    }
-
-    fn classify_native(&mut self, heap: &mut Heap, node: NodeId) {
-        let start = heap.blocks.start(node);
-        let vtable = word(start);
-        if !vtable.is_multiple_of(WORD) || heap.libraries.containing(vtable).is_none() {
-            return;
-        }
-        // The low bit keeps these keys apart from type objects.
-        let class = *self.known.entry(vtable | 1).or_insert_with(|| {
-            CxxClass::of_vtable(vtable, &heap.libraries).map_or(0, |class| {
-                heap.classes.push(Class::Cxx(class));
-                heap.classes.len() as u32 - 1
-            })
-        });
-        if let Class::Cxx(known) = &heap.classes[class as usize] {
-            if known.is_expired(start) {
-                heap.contents[node as usize] = Contents::Opaque;
-            }
-            heap.graph.nodes[node as usize].class = class;
-            heap.mark(node, Mark::Typed);
-        }
-    }
 }
 
 fn add_place(heap: &mut Heap, place: Place) -> NodeId {

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 use stanch_heap::graph::{Kind, NodeId, Strength};
 
-use crate::heap::Heap;
+use crate::heap::{Class, Heap};
 use crate::native::cxx::Family;
 use crate::native::torch;
 
@@ -15,9 +15,9 @@ const UNTYPED: usize = 400;
 
 pub fn doubt_surplus_pointers(heap: &mut Heap) {
     let graph = &heap.graph;
-    let counted =
-        |node| heap.family(node).filter(|family| matches!(family, Family::TensorImpl | Family::StorageImpl));
-    if !graph.ids().any(|node| counted(node).is_some()) {
+    let is_counted = |family: &Family| matches!(family, Family::TensorImpl | Family::StorageImpl);
+    let counted = |node| heap.family(node).filter(is_counted);
+    if !heap.classes.iter().filter_map(Class::family).any(|family| is_counted(&family)) {
         return;
     }
     let mut pointers: Vec<(NodeId, NodeId)> = Vec::new();

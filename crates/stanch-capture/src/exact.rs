@@ -5,7 +5,7 @@ use stanch_abi::cpython::offset;
 use stanch_heap::graph::{Adjacency, Edge, Kind, Mark, NodeId, Strength};
 
 use crate::heap::{Contents, Heap, Place};
-use crate::memory::{WORD, word, words};
+use crate::memory::{WORD, prefetch_after, word, words};
 use crate::native::numpy::Array;
 use crate::python::types::{self, Shape, TypeInfo};
 use crate::python::{self, Object, References, flag};
@@ -16,12 +16,9 @@ pub struct Known {
     pub surplus: Vec<i32>,
 }
 
-pub fn find(heap: &mut Heap) -> Known {
-    let count = |node| match heap.object(node).map(python::references) {
-        Some(References::Counted(count)) => count as i32,
-        _ => 0,
-    };
-    let mut known = Known { edges: Adjacency::default(), surplus: heap.graph.ids().map(count).collect() };
+/// `references` has the reference count of each node.
+pub fn find(heap: &mut Heap, references: Vec<i32>) -> Known {
+    let mut known = Known { edges: Adjacency::default(), surplus: references };
     let mut owned: Vec<_> = heap
         .context
         .storages
@@ -31,10 +28,14 @@ pub fn find(heap: &mut Heap) -> Known {
         .collect();
     owned.sort_unstable_by(|a, b| b.cmp(a));
     for node in heap.graph.ids() {
-        if let Some(&info) = heap.type_info(node) {
-            let object = heap.blocks.start(node) + info.header;
-            known.add_referents(heap, object, &info);
-            known.add_internals(heap, node, object, &info);
+        if let Some(info) = heap.type_info(node) {
+            if !info.is_leaf {
+                let info = *info;
+                let object = heap.blocks.start(node) + info.header;
+                prefetch_after(object);
+                known.add_referents(heap, object, &info);
+                known.add_internals(heap, node, object, &info);
+            }
         } else if let Some(Place::Frame(frame)) = heap.place(node) {
             frame.variables().for_each(|slot| known.add(heap, slot.value, !slot.is_borrowed));
         }
@@ -49,10 +50,12 @@ pub fn find(heap: &mut Heap) -> Known {
 impl Known {
     #[inline(always)]
     fn add(&mut self, heap: &Heap, referent: Object, is_counted: bool) {
-        let Some(node) = heap.blocks.on_heap(referent) else { return };
+        let Some(node) = heap.blocks.nearest(referent) else { return };
         // A few types take their instances from malloc, and those are scanned like any native block.
         let is_foreign = || {
-            heap.graph.node(node).kind != Kind::Object && heap.contents[node as usize] == Contents::Unknown
+            heap.graph.node(node).kind != Kind::Object
+                && heap.contents[node as usize] == Contents::Unknown
+                && heap.blocks.covers(node, referent)
         };
         if heap.object(node) == Some(referent) || is_foreign() {
             self.edges.push(Edge::new(node, Strength::Exact));

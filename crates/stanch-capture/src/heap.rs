@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use stanch_heap::blocks::Blocks;
 use stanch_heap::graph::{Graph, Kind, Mark, NodeId, Root};
 
-use crate::blocks::Blocks;
 use crate::native::cxx::{CxxClass, Family};
 use crate::native::libraries::Libraries;
 use crate::python::frames::Frame;
@@ -75,6 +75,12 @@ pub(crate) enum Class {
     Cxx(CxxClass),
 }
 
+impl Class {
+    pub(crate) fn family(&self) -> Option<Family> {
+        if let Self::Cxx(class) = self { Some(class.family) } else { None }
+    }
+}
+
 pub(crate) enum Place {
     Frame(Frame),
     /// By position among the libraries.
@@ -113,25 +119,34 @@ pub struct Heap {
 
 impl Heap {
     pub fn capture(frozen: Frozen, context: Context) -> Self {
-        let mut heap = census::take(frozen, context);
-        let known = exact::find(&mut heap);
+        let (mut heap, references) = census::take(frozen, context);
+        let known = exact::find(&mut heap, references);
         scan::complete(&mut heap, known);
         heap
     }
 
     #[inline(always)]
     pub(crate) fn type_info(&self, node: NodeId) -> Option<&TypeInfo> {
-        match &self.classes[self.graph.node(node).class as usize] {
+        match &self.classes[self.graph.nodes.class(node) as usize] {
             Class::Python(info) => Some(info),
             _ => None,
         }
     }
 
     pub(crate) fn cxx_class(&self, node: NodeId) -> Option<&CxxClass> {
-        match &self.classes[self.graph.node(node).class as usize] {
+        match &self.classes[self.graph.nodes.class(node) as usize] {
             Class::Cxx(class) => Some(class),
             _ => None,
         }
+    }
+
+    /// The nodes of the classes that `is_wanted` accepts. It costs nothing when there is no such class.
+    pub(crate) fn instances(&self, is_wanted: impl Fn(&Class) -> bool) -> Vec<NodeId> {
+        let wanted: Vec<_> = self.classes.iter().map(is_wanted).collect();
+        if !wanted.contains(&true) {
+            return Vec::new();
+        }
+        self.graph.ids().filter(|&node| wanted[self.graph.nodes.class(node) as usize]).collect()
     }
 
     pub(crate) fn shape(&self, node: NodeId) -> Option<Shape> {
@@ -139,7 +154,7 @@ impl Heap {
     }
 
     pub(crate) fn family(&self, node: NodeId) -> Option<Family> {
-        self.cxx_class(node).map(|class| class.family)
+        self.classes[self.graph.nodes.class(node) as usize].family()
     }
 
     #[inline(always)]
@@ -150,9 +165,10 @@ impl Heap {
     /// The node of the live object at exactly this address.
     #[inline(always)]
     pub fn node_of(&self, object: Object) -> Option<NodeId> {
-        self.blocks.on_heap(object).filter(|&node| self.object(node) == Some(object))
+        self.blocks.nearest(object).filter(|&node| self.object(node) == Some(object))
     }
 
+    #[inline(always)]
     pub(crate) fn place(&self, node: NodeId) -> Option<&Place> {
         self.places.get((node as usize).checked_sub(self.contents.len())?)
     }

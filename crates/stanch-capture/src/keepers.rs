@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use stanch_abi::cpython::offset;
 use stanch_heap::graph::NodeId;
 
-use crate::heap::{Heap, Place};
+use crate::heap::{Class, Heap, Place};
 use crate::memory::word;
 use crate::python::frames::{self, Frame};
 use crate::python::{self, Object, flag, types};
@@ -42,7 +42,11 @@ impl Keepers {
 
     fn instances_of(&self, class: Object) -> Instances {
         if python::flags(class) & flag::HEAP_TYPE == 0 {
-            return if types::name(class) == "frame" { Instances::Frames } else { Instances::None };
+            return if !self.files.is_empty() && types::name(class) == "frame" {
+                Instances::Frames
+            } else {
+                Instances::None
+            };
         }
         let is_listed = |base: Object| {
             let module = python::lookup(word(base + offset::TYPE_DICT), "__module__").and_then(python::text);
@@ -59,11 +63,14 @@ impl Keepers {
     }
 
     pub fn nodes_in(&self, heap: &Heap) -> Vec<NodeId> {
+        let may_have_keepers = |class: &Class| matches!(class, Class::Python(info) if !matches!(self.instances_of(info.address), Instances::None));
+        let listed = self.objects.iter().filter_map(|&object| heap.node_of(object));
+        let mut nodes = heap.instances(may_have_keepers);
         let mut is_keeper = self.test();
-        let is_kept = |&node: &NodeId| match heap.place(node) {
-            Some(Place::Frame(frame)) => self.has_frame(*frame),
-            _ => heap.object(node).is_some_and(&mut is_keeper),
-        };
-        heap.graph.ids().filter(is_kept).collect()
+        nodes.retain(|&node| heap.object(node).is_some_and(&mut is_keeper));
+        let is_kept_frame =
+            |&node: &NodeId| matches!(heap.place(node), Some(Place::Frame(frame)) if self.has_frame(*frame));
+        nodes.extend(listed.chain(heap.graph.root_ids().filter(is_kept_frame)));
+        nodes
     }
 }

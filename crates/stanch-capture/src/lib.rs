@@ -8,8 +8,8 @@
 //! Every function here expects the GIL to be held.
 
 mod arenas;
-mod blocks;
 mod census;
+mod classify;
 mod counts;
 mod exact;
 pub mod garbage;

@@ -43,6 +43,13 @@ pub fn word(address: usize) -> usize {
     unsafe { (address as *const usize).read_unaligned() }
 }
 
+/// For a walk in order of address. The processor does not read ahead across the end of a page.
+#[inline(always)]
+pub fn prefetch_after(address: usize) {
+    // SAFETY: a prefetch cannot fault, and every x86-64 processor has SSE.
+    unsafe { std::arch::x86_64::_mm_prefetch((address + PAGE) as *const i8, std::arch::x86_64::_MM_HINT_T0) }
+}
+
 pub fn half_word(address: usize) -> u32 {
     word(address) as u32
 }

@@ -9,11 +9,11 @@ use std::ops::Range;
 use rustc_hash::FxHashSet;
 use stanch_abi::LARGE_BUFFER;
 use stanch_abi::cpython::{FRAME_CHUNK, offset};
-use stanch_heap::graph::{Adjacency, Edge, Kind, Mark, NodeId, Strength};
+use stanch_heap::graph::{Edge, Kind, Mark, NodeId, Strength};
 
 use crate::arenas::Arenas;
 use crate::exact::Known;
-use crate::heap::{Contents, Heap, Place};
+use crate::heap::{Class, Contents, Heap, Place};
 use crate::memory::{WORD, word, words};
 use crate::native::cxx::Family;
 use crate::native::libraries::Purpose;
@@ -56,38 +56,48 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
         arenas: Arenas::default(),
         explained,
     };
-    let mut edges = Adjacency::default();
-    let mut owned_handles = owned_handles.into_iter().peekable();
-    for node in heap.graph.ids() {
+    let mut found = Vec::new();
+    let is_scanned: Vec<_> = heap.classes.iter().map(may_hide_pointers).collect();
+    for node in heap.graph.ids().filter(|&node| is_scanned[heap.graph.nodes.class(node) as usize]) {
         scanner.scan_node(node);
         scanner.drop_duplicates(node);
-        known.edges.of(node).iter().copied().chain(scanner.found.drain(..)).for_each(|edge| edges.push(edge));
-        while let Some((_, handle)) = owned_handles.next_if(|&(owner, _)| owner == node) {
-            edges.push(Edge::new(handle, Strength::Scanned));
-        }
-        edges.end_node();
+        found.extend(scanner.found.drain(..).map(|edge| (node, edge)));
     }
     let Scanner { mut explained, arenas, .. } = scanner;
     let claims = arenas.claims(heap, |node| known.surplus[node as usize] > explained[node as usize].into());
     if !claims.is_empty() {
         let held: FxHashSet<_> = claims.iter().map(|claim| (claim.arena, claim.held)).collect();
-        let added = claims.iter().map(|claim| (claim.owner, Edge::new(claim.held, Strength::Scanned)));
-        edges = edges.edited(|from, edge| !held.contains(&(from, edge.node())), added);
-        for claim in claims {
-            explained[claim.held as usize] = explained[claim.held as usize].saturating_add(1);
-        }
+        found.retain(|(from, edge)| !held.contains(&(*from, edge.node())));
     }
-    heap.graph.edges = edges;
+    for claim in &claims {
+        explained[claim.held as usize] = explained[claim.held as usize].saturating_add(1);
+    }
+    let owned = owned_handles.into_iter().chain(claims.iter().map(|claim| (claim.owner, claim.held)));
+    found.extend(owned.map(|(owner, held)| (owner, Edge::new(held, Strength::Scanned))));
+    found.sort_by_key(|&(from, _)| from);
+    heap.graph.edges = known.edges;
+    heap.graph.edges.insert(&found);
     counts::doubt_surplus_pointers(heap);
-    for node in heap.graph.ids() {
-        if known.surplus[node as usize] > explained[node as usize].into()
-            && explained[node as usize] < u8::MAX
-        {
-            heap.mark(node, Mark::Overcounted);
+    for ((marks, surplus), explained) in heap.graph.marks.iter_mut().zip(known.surplus).zip(explained) {
+        *marks |= u8::from(surplus > explained.into() && explained < u8::MAX) * Mark::Overcounted as u8;
+    }
+    for storage in heap.instances(|class| class.family() == Some(Family::StorageImpl)) {
+        adopt_storage(heap, storage);
+    }
+}
+
+/// False when the collector has reported all that an instance can point at.
+fn may_hide_pointers(class: &Class) -> bool {
+    let Class::Python(info) = class else { return true };
+    match info.shape {
+        Shape::Atom | Shape::Tuple | Shape::Borrower | Shape::Generator => false,
+        Shape::Function | Shape::Method | Shape::Cell | Shape::LruCache => false,
+        // Only a subtype's own fields are left, and a plain string has its characters there.
+        Shape::Text => {
+            python::flags(info.address) & python::flag::HEAP_TYPE != 0
+                || word(info.address + offset::TYPE_BASIC_SIZE) != info.base_size
         }
-        if heap.family(node) == Some(Family::StorageImpl) {
-            adopt_storage(heap, node);
-        }
+        _ => true,
     }
 }
 
@@ -95,13 +105,14 @@ pub fn complete(heap: &mut Heap, mut known: Known) {
 /// so this returns the pairs in which the C++ half is all that keeps the Python half.
 fn settle_handles(heap: &Heap, known: &mut Known, ownership: Ownership) -> Vec<(NodeId, NodeId)> {
     let mut owned = Vec::new();
-    for node in heap.graph.ids().filter(|&node| heap.shape(node) == Some(Shape::TorchHandle)) {
+    for node in
+        heap.instances(|class| matches!(class, Class::Python(info) if info.shape == Shape::TorchHandle))
+    {
         if let Some(owner) = owner_of_handle(heap, node, ownership) {
             known.surplus[node as usize] -= 1;
             owned.extend(is_only_reference(heap, node).then_some((owner, node)));
         }
     }
-    owned.sort_unstable();
     owned
 }
 
@@ -126,9 +137,9 @@ fn adopt_storage(heap: &mut Heap, storage: NodeId) {
     let held = heap.graph.edges.of(storage).iter().filter(|edge| edge.strength() == Strength::Scanned);
     for data in held.map(|edge| edge.node()).collect::<Vec<_>>() {
         let birth = heap.graph.node(storage).birth;
-        match &mut heap.graph.nodes[data as usize] {
-            node if node.kind == Kind::Mapping => node.kind = Kind::Tensor,
-            node if matches!(node.kind, Kind::Device(_)) => node.birth = birth,
+        match heap.graph.node(data).kind {
+            Kind::Mapping => heap.graph.nodes.edit(data, |node| node.kind = Kind::Tensor),
+            Kind::Device(_) => heap.graph.nodes.edit(data, |node| node.birth = birth),
             _ => continue,
         }
         heap.mark(data, Mark::Payload);
@@ -165,15 +176,7 @@ impl Scanner<'_> {
             Shape::Frame if self.heap.threads.contains_key(&node) => {
                 return self.scan_frame(node, Frame(object));
             }
-            Shape::Atom | Shape::Tuple | Shape::Borrower | Shape::Frame | Shape::Generator => return,
-            Shape::Function | Shape::Method | Shape::Cell | Shape::LruCache => return,
-            // Only a subtype's own fields are left, and a plain string has its characters there.
-            Shape::Text
-                if python::flags(info.address) & python::flag::HEAP_TYPE == 0
-                    && word(info.address + offset::TYPE_BASIC_SIZE) == info.base_size =>
-            {
-                return;
-            }
+            Shape::Frame => return,
             Shape::Text | Shape::List | Shape::Dict | Shape::Set => base_end..end,
             Shape::Deque | Shape::OrderedDict => {
                 self.scan_links(node, object..base_end);

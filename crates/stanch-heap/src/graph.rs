@@ -1,29 +1,8 @@
 //! One graph of Python objects, native blocks and tensor storage.
 
+pub use crate::nodes::{Kind, Node, Nodes};
+
 pub type NodeId = u32;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    /// A running frame, a library's static data or a stack. It has no size of its own.
-    Place,
-    Object,
-    /// Memory from Python's allocators that is not an object, such as a list's array.
-    Buffer,
-    Native,
-    Tensor,
-    Mapping,
-    /// A block on the device with this index.
-    Device(u8),
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Node {
-    pub size: u64,
-    /// The same for nodes of one Python or C++ type. Zero when the type is not known.
-    pub class: u32,
-    pub birth: u16,
-    pub kind: Kind,
-}
 
 /// Facts about a node that few nodes have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +36,17 @@ pub struct Edge(u32);
 impl Edge {
     pub const MAX_NODES: usize = 1 << 30;
 
+    #[inline]
     pub fn new(node: NodeId, strength: Strength) -> Self {
         Self(node << 2 | strength as u32)
     }
 
+    #[inline]
     pub fn node(self) -> NodeId {
         self.0 >> 2
     }
 
+    #[inline]
     pub fn strength(self) -> Strength {
         match self.0 & 3 {
             0 => Strength::Exact,
@@ -98,7 +80,51 @@ impl Default for Adjacency {
     }
 }
 
+/// The nodes that a walk came to.
+pub struct Reached {
+    pub nodes: Vec<NodeId>,
+    states: Vec<u8>,
+}
+
+impl Reached {
+    const STOP: u8 = 1;
+    const FOUND: u8 = 2;
+
+    #[inline]
+    pub fn has(&self, node: NodeId) -> bool {
+        self.states[node as usize] & Self::FOUND != 0
+    }
+
+    fn add(&mut self, node: NodeId) {
+        if !self.has(node) {
+            self.states[node as usize] |= Self::FOUND;
+            self.nodes.push(node);
+        }
+    }
+}
+
 impl Adjacency {
+    /// What the starts lead to by edges no weaker than `weakest`, without going on from any of `stops`.
+    pub fn walk(
+        &self,
+        starts: impl IntoIterator<Item = NodeId>,
+        stops: impl IntoIterator<Item = NodeId>,
+        weakest: Strength,
+    ) -> Reached {
+        let mut reached = Reached { nodes: Vec::new(), states: vec![0; self.node_count()] };
+        stops.into_iter().for_each(|node| reached.states[node as usize] = Reached::STOP);
+        starts.into_iter().for_each(|node| reached.add(node));
+        let mut next = 0;
+        while let Some(&node) = reached.nodes.get(next) {
+            next += 1;
+            if reached.states[node as usize] & Reached::STOP == 0 {
+                let edges = self.of(node).iter().filter(|edge| edge.strength() <= weakest);
+                edges.for_each(|edge| reached.add(edge.node()));
+            }
+        }
+        reached
+    }
+
     /// Adds an edge to the node that is being written.
     #[inline]
     pub fn push(&mut self, edge: Edge) {
@@ -129,24 +155,21 @@ impl Adjacency {
         self.replace(from, to, Edge::new(to, Strength::Doubtful));
     }
 
-    /// A copy with the edges that `keep` accepts, and those in `added`, which is in order of node.
-    pub fn edited(
-        &self,
-        keep: impl Fn(NodeId, Edge) -> bool,
-        added: impl Iterator<Item = (NodeId, Edge)>,
-    ) -> Self {
-        let (mut copy, mut added) = (Self::default(), added.peekable());
-        for node in 0..self.node_count() as NodeId {
-            copy.edges.extend(self.of(node).iter().filter(|&&edge| keep(node, edge)));
-            while let Some((_, edge)) = added.next_if(|&(from, _)| from == node) {
-                copy.push(edge);
-            }
-            copy.end_node();
+    /// Puts the edges of `added`, which is in order of node, after those that each node has.
+    pub fn insert(&mut self, added: &[(NodeId, Edge)]) {
+        let (mut end, mut last, mut shift) = (self.edges.len(), self.starts.len(), added.len());
+        self.edges.resize(end + shift, Edge(0));
+        for own in added.chunk_by(|a, b| a.0 == b.0).rev() {
+            let next = own[0].0 as usize + 1;
+            let start = self.starts[next] as usize;
+            self.edges.copy_within(start..end, start + shift);
+            self.starts[next..last].iter_mut().for_each(|start| *start += shift as u32);
+            (end, last, shift) = (start, next, shift - own.len());
+            self.edges[start + shift..].iter_mut().zip(own).for_each(|(place, &(_, edge))| *place = edge);
         }
-        copy
     }
 
-    /// Does the same to every edge that leaves a node.
+    /// Turns every edge that leaves a node into a loop.
     pub fn remove_all(&mut self, from: NodeId) {
         self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize]
             .fill(Edge::new(from, Strength::Doubtful));
@@ -157,14 +180,15 @@ impl Adjacency {
     }
 
     pub fn reversed(&self) -> Self {
-        let mut starts = vec![0u32; self.starts.len()];
+        // Copies, since zeroed arrays are expected to stay mostly untouched.
+        let (mut starts, mut edges) = (self.starts.clone(), self.edges.clone());
+        starts.fill(0);
         for edge in &self.edges {
             starts[edge.node() as usize] += 1;
         }
         for node in 1..starts.len() {
             starts[node] += starts[node - 1];
         }
-        let mut edges = vec![Edge(0); self.edges.len()];
         for from in (0..self.node_count() as NodeId).rev() {
             for edge in self.of(from) {
                 let start = &mut starts[edge.node() as usize];
@@ -178,7 +202,7 @@ impl Adjacency {
 
 #[derive(Debug, Default)]
 pub struct Graph {
-    pub nodes: Vec<Node>,
+    pub nodes: Nodes,
     /// A set of [`Mark`]s for each node.
     pub marks: Vec<u8>,
     pub edges: Adjacency,
@@ -188,9 +212,9 @@ pub struct Graph {
 }
 
 impl Graph {
-    #[inline]
-    pub fn node(&self, node: NodeId) -> &Node {
-        &self.nodes[node as usize]
+    #[inline(always)]
+    pub fn node(&self, node: NodeId) -> Node {
+        self.nodes.get(node)
     }
 
     #[inline]
@@ -202,8 +226,41 @@ impl Graph {
         0..self.nodes.len() as NodeId
     }
 
+    pub fn root_ids(&self) -> impl Iterator<Item = NodeId> {
+        self.roots.iter().map(|&(root, _)| root)
+    }
+
+    /// What the starts keep alive by believable edges, if `stops` held nothing.
+    pub fn held_by(&self, starts: impl IntoIterator<Item = NodeId>, stops: &[NodeId]) -> Reached {
+        self.edges.walk(starts, stops.iter().copied(), Strength::Scanned)
+    }
+
     /// The strongest edge between two nodes.
     pub fn strength(&self, from: NodeId, to: NodeId) -> Option<Strength> {
         self.edges.of(from).iter().filter(|edge| edge.node() == to).map(|edge| edge.strength()).min()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Adjacency, Edge, NodeId, Strength};
+
+    #[test]
+    fn inserted_edges_follow_those_that_each_node_had() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let (mut adjacency, mut added, mut expected) = (Adjacency::default(), Vec::new(), Vec::new());
+            for node in 0..random.u32(0..9) {
+                let edges: Vec<_> =
+                    (0..random.u32(0..4)).map(|_| Edge::new(random.u32(0..9), Strength::Exact)).collect();
+                let (old, new) = edges.split_at(random.usize(0..=edges.len()));
+                old.iter().for_each(|&edge| adjacency.push(edge));
+                adjacency.end_node();
+                added.extend(new.iter().map(|&edge| (node, edge)));
+                expected.push(edges);
+            }
+            adjacency.insert(&added);
+            assert!((0..adjacency.node_count() as NodeId).map(|node| adjacency.of(node)).eq(&expected));
+        }
     }
 }

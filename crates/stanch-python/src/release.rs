@@ -20,14 +20,13 @@ pub fn explain_survivors(
     scene::findings(scene::ask(|frozen| {
         let mut heap = scene::capture(frozen, context, &buffers);
         let keepers = keepers.nodes_in(&heap);
-        let held = scene::reach(&heap.graph, scene::roots(&heap.graph), &keepers);
-        let kept = scene::reach(&heap.graph, keepers.iter().copied(), &[]);
+        let held = heap.graph.held_by(heap.graph.root_ids(), &keepers);
+        let kept = heap.graph.held_by(keepers.iter().copied(), &[]);
         keepers.iter().for_each(|&keeper| heap.graph.edges.remove_all(keeper));
 
         let (graph, names) = (&heap.graph, Namer::new(&heap));
         let is_young = |node| spans.contains(graph.node(node).birth);
-        let is_blamed =
-            |node| (held[node as usize] || !kept[node as usize]) && !names.was_made_by_import(node);
+        let is_blamed = |node| (held.has(node) || !kept.has(node)) && !names.was_made_by_import(node);
         let payload: Vec<_> = heap.payload().filter(|&node| is_young(node) && is_blamed(node)).collect();
         if payload.is_empty() { Vec::new() } else { explain::release(graph, &names, &payload, is_young) }
     }))

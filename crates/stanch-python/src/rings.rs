@@ -105,9 +105,9 @@ fn explain_freed(
 ) -> io::Result<Vec<Suspect>> {
     keepers.nodes_in(&heap).into_iter().for_each(|keeper| heap.graph.edges.remove_all(keeper));
     let (graph, names) = (&heap.graph, Namer::new(&heap));
-    let held = scene::reach(graph, garbage.iter().filter_map(|&object| heap.node_of(object)), &[]);
+    let held = graph.held_by(garbage.iter().filter_map(|&object| heap.node_of(object)), &[]);
     let is_suspect = |&node: &NodeId| {
-        held[node as usize] && spans.contains(graph.node(node).birth) && !names.was_made_by_import(node)
+        held.has(node) && spans.contains(graph.node(node).birth) && !names.was_made_by_import(node)
     };
     let mut freed: Vec<_> = heap.payload().filter(is_suspect).collect();
     send(line, &freed.iter().map(|&node| heap.range(node).start).collect::<Vec<_>>())?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stanch_analysis::report::Finding;
 use stanch_capture::{Context, Frozen, Heap, Replica, Storage, ledger};
-use stanch_heap::graph::{Graph, Kind, NodeId, Strength};
+use stanch_heap::graph::Kind;
 
 use crate::host::Host;
 use crate::inquiry::{DIED, Outcome};
@@ -81,7 +81,7 @@ pub fn capture(frozen: Frozen, context: Context, buffers: &[Buffer]) -> Heap {
     // Without the ledger objects have no births, so each is taken to be as old as its buffer.
     for buffer in buffers {
         if let Some(owner) = heap.node_of(buffer.owner) {
-            heap.graph.nodes[owner as usize].birth = buffer.birth;
+            heap.graph.nodes.edit(owner, |node| node.birth = buffer.birth);
         }
     }
     heap
@@ -119,22 +119,4 @@ pub fn findings(outcome: Outcome) -> PyResult<String> {
 
 pub fn failure(error: impl std::fmt::Display) -> PyErr {
     PyRuntimeError::new_err(format!("stanch could not capture the heap: {error}."))
-}
-
-/// Which nodes the starts lead to by believable edges, without going on from any of `stops`.
-pub fn reach(graph: &Graph, starts: impl IntoIterator<Item = NodeId>, stops: &[NodeId]) -> Vec<bool> {
-    let (mut reached, mut is_stop) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
-    stops.iter().for_each(|&node| is_stop[node as usize] = true);
-    let mut pending: Vec<_> = starts.into_iter().collect();
-    while let Some(node) = pending.pop() {
-        if !std::mem::replace(&mut reached[node as usize], true) && !is_stop[node as usize] {
-            let edges = graph.edges.of(node).iter().filter(|edge| edge.strength() != Strength::Doubtful);
-            pending.extend(edges.map(|edge| edge.node()).filter(|&to| !reached[to as usize]));
-        }
-    }
-    reached
-}
-
-pub fn roots(graph: &Graph) -> impl Iterator<Item = NodeId> {
-    graph.roots.iter().map(|&(root, _)| root)
 }

@@ -54,7 +54,7 @@ pub fn explain_holders(
             heap.forget_askers(node);
         }
         let echoes: Vec<_> = echoes.nodes_in(&heap).into_iter().filter(|&echo| echo != node).collect();
-        if scene::reach(&heap.graph, scene::roots(&heap.graph), &echoes)[node as usize] {
+        if !echoes.is_empty() && heap.graph.held_by(heap.graph.root_ids(), &echoes).has(node) {
             echoes.into_iter().for_each(|echo| heap.graph.edges.remove_all(echo));
         }
         holders(&mut heap, node, asker.is_holder)
@@ -65,12 +65,6 @@ pub fn explain_holders(
 fn holders(heap: &mut Heap, node: NodeId, is_asker_holder: bool) -> Holders {
     let graph = &heap.graph;
     let mut finding = explain::why(graph, &Namer::new(heap), node).finding;
-    // Dominators cover only what a root reaches, and the asker's own references are gone.
-    let (behind, held) =
-        (scene::reach(graph, [node], &[]), scene::reach(graph, scene::roots(graph), &[node]));
-    let own = graph.ids().filter(|&other| other == node || (behind[other as usize] && !held[other as usize]));
-    finding.bytes = own.map(|node| graph.node(node).size).sum();
-    finding.total_bytes = finding.bytes;
     let is_visible_ring =
         finding.paths.first().is_some_and(|ring| ring.iter().all(|link| link.exact != Some(false)));
     if finding.held_by == HeldBy::Cycle && is_visible_ring {
@@ -79,7 +73,9 @@ fn holders(heap: &mut Heap, node: NodeId, is_asker_holder: bool) -> Holders {
     if matches!(finding.held_by, HeldBy::Root | HeldBy::Cycle) {
         return Holders::Object(finding);
     }
-    if let Some(data) = data_of(graph, node).filter(|&data| held[data as usize]) {
+    if let Some(data) =
+        data_of(graph, node).filter(|&data| graph.held_by(graph.root_ids(), &[node]).has(data))
+    {
         heap.graph.edges.remove_all(node);
         return Holders::Data(explain::why(&heap.graph, &Namer::new(heap), data).finding);
     }

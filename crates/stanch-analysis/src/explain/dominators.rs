@@ -21,25 +21,10 @@ fn is_trusted(edge: &&Edge) -> bool {
     edge.strength() != Strength::Doubtful
 }
 
-/// What these edges lead to from `starts`, without going on from a root.
-pub fn closure(graph: &Graph, edges: &Adjacency, starts: impl Iterator<Item = NodeId>) -> Vec<NodeId> {
-    let mut is_seen = vec![false; graph.nodes.len()];
-    graph.roots.iter().for_each(|&(root, _)| is_seen[root as usize] = true);
-    let mut is_new = |node: &NodeId| !std::mem::replace(&mut is_seen[*node as usize], true);
-    let mut found: Vec<_> = starts.filter(&mut is_new).collect();
-    let mut next = 0;
-    while let Some(&node) = found.get(next) {
-        found.extend(edges.of(node).iter().filter(is_trusted).map(|edge| edge.node()).filter(&mut is_new));
-        next += 1;
-    }
-    found
-}
-
 impl Dominators {
     /// Covers `targets` and all that holds them, which is usually a small part of the heap.
     pub fn new(graph: &Graph, holders: &Adjacency, targets: impl Iterator<Item = NodeId>) -> Self {
-        let mut matters = vec![false; graph.nodes.len()];
-        closure(graph, holders, targets).into_iter().for_each(|node| matters[node as usize] = true);
+        let matters = holders.walk(targets, graph.root_ids(), Strength::Scanned);
         let mut numbers = vec![NONE; graph.nodes.len()];
         let (mut nodes, mut parents) = (vec![NONE], vec![0u32]);
         let roots =
@@ -54,7 +39,7 @@ impl Dominators {
                 let unseen = graph.edges.of(node).iter().filter(is_trusted).map(|edge| edge.node());
                 stack.extend(
                     unseen
-                        .filter(|&to| matters[to as usize] && numbers[to as usize] == NONE)
+                        .filter(|&to| matters.has(to) && numbers[to as usize] == NONE)
                         .map(|to| (to, number)),
                 );
             }

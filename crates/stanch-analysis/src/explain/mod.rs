@@ -18,12 +18,14 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
-use stanch_heap::graph::{Graph, Kind, NodeId};
+use stanch_heap::graph::{Graph, Kind, NodeId, Strength};
 use stanch_heap::names::{Bound, Names};
 
 pub use self::cause::fingerprint;
 use self::describe::{Subject, describe};
+use self::dominators::Dominators;
 use self::orphans::Fate;
+use self::reach::Tree;
 use self::survey::Survey;
 use crate::advice;
 use crate::report::{Check, Finding, HeldBy};
@@ -47,7 +49,7 @@ pub struct Suspect {
 pub fn growth(graph: &Graph, names: &dyn Names, epochs: [u16; 4]) -> Vec<Suspect> {
     let survey = Survey::new(graph, |node| graph.node(node).birth > epochs[0]);
     // A value that is replaced in every step is as old as the entry that holds it.
-    let mut births: Vec<u16> = graph.nodes.iter().map(|node| node.birth).collect();
+    let mut births: Vec<u16> = graph.ids().map(|node| graph.node(node).birth).collect();
     let mut measured = Vec::new();
     for group in survey.groups(names, Check::Growth) {
         let mut sizes = [0; 4];
@@ -134,11 +136,13 @@ pub fn why(graph: &Graph, names: &dyn Names, object: NodeId) -> Suspect {
     let survey = Survey::new(graph, |node| node == object);
     let subject = Subject { check: Check::Release, counted: &[object], members: &[object], is_many: false };
     let mut suspect = describe(&survey, names, &subject);
-    let behind = dominators::closure(graph, &graph.edges, [object].into_iter());
-    let dominators = dominators::Dominators::new(graph, survey.holders(), behind.into_iter());
-    let held = || survey.tree.order.iter().filter(|&&node| survey.tree.parent(node) == Some(object));
-    let own = || graph.node(object).size + held().map(|&node| graph.node(node).size).sum::<u64>();
-    suspect.finding.bytes = dominators.retained(object).unwrap_or_else(own);
+    let behind =
+        graph.edges.walk([object], graph.root_ids().filter(|&root| root != object), Strength::Scanned);
+    let dominators = Dominators::new(graph, &survey.holders, behind.nodes.iter().copied());
+    // Dominators cover only what a root reaches.
+    let unrooted = behind.nodes.iter().filter(|&&node| !dominators.reaches(node));
+    suspect.finding.bytes =
+        dominators.retained(object).unwrap_or_else(|| unrooted.map(|&node| graph.node(node).size).sum());
     suspect.finding.total_bytes = suspect.finding.bytes;
     suspect.finding.what = names.node(object).text;
     suspect
@@ -146,12 +150,12 @@ pub fn why(graph: &Graph, names: &dyn Names, object: NodeId) -> Suspect {
 
 /// The collection that holds most of these objects, which lie on pages that a fork has copied.
 pub fn copied(graph: &Graph, names: &dyn Names, objects: &[NodeId]) -> Option<Suspect> {
-    let survey = Survey::new(graph, |_| false);
+    let tree = Tree::unbounded(graph).grown(graph, &graph.edges.reversed(), |_| false, Strength::Doubtful);
     let mut by_holder: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::default();
     // Records in a list each hold their own fields, so look for the widest holder nearby.
     let width = |&node: &NodeId| graph.edges.of(node).len();
     for &object in objects.iter().filter(|&&object| graph.node(object).kind == Kind::Object) {
-        let above = std::iter::successors(survey.tree.parent(object), |&node| survey.tree.parent(node));
+        let above = std::iter::successors(tree.parent(object), |&node| tree.parent(node));
         by_holder.entry(above.take(3).max_by_key(width).unwrap_or(object)).or_default().push(object);
     }
     let size = |nodes: &Vec<NodeId>| nodes.iter().map(|&node| graph.node(node).size).sum::<u64>();

@@ -4,16 +4,19 @@
 //! suspicion, it takes all of it that is connected. Otherwise a stale pointer into the middle of a
 //! long chain would be shorter than the chain's real holder.
 
-use rustc_hash::FxHashSet;
-use stanch_heap::graph::{Graph, Mark, NodeId, Root, Strength};
+use rustc_hash::FxHashMap;
+use stanch_heap::graph::{Adjacency, Graph, Mark, NodeId, Root, Strength};
 
-const UNREACHED: NodeId = NodeId::MAX;
+/// Zero, so that the pages for the part of the heap that a tree does not cover are never touched.
+const OUTSIDE: u32 = 0;
+const UNREACHED: u32 = 1;
+const FIRST_PARENT: u32 = 2;
 const DETOUR_COST: usize = 8;
 
 #[derive(Clone)]
 pub struct Tree {
-    /// A root is its own parent.
-    parents: Vec<NodeId>,
+    /// Counted from [`FIRST_PARENT`]. A root is its own parent.
+    parents: Vec<u32>,
     /// Every node comes after its parent.
     pub order: Vec<NodeId>,
 }
@@ -38,17 +41,38 @@ fn edge_cost(strength: Strength) -> usize {
 }
 
 /// Kernels and allocators keep stale pointers into data, so those count only where it has no owner.
-fn owned_payload(graph: &Graph) -> FxHashSet<NodeId> {
-    let sure =
-        graph.ids().flat_map(|node| graph.edges.of(node)).filter(|edge| edge.strength() == Strength::Scanned);
-    sure.map(|edge| edge.node()).filter(|&node| graph.has(node, Mark::Payload)).collect()
+fn has_owner(holders: &Adjacency, node: NodeId) -> bool {
+    holders.of(node).iter().any(|edge| edge.strength() == Strength::Scanned)
 }
 
 impl Tree {
+    /// An empty tree that may come to cover the whole graph.
+    pub fn unbounded(graph: &Graph) -> Self {
+        Self { parents: vec![UNREACHED; graph.nodes.len()], order: Vec::new() }
+    }
+
+    /// One that covers only `targets` and all that holds them, which is usually a small part of the heap.
+    pub fn above(graph: &Graph, holders: &Adjacency, targets: impl IntoIterator<Item = NodeId>) -> Self {
+        let mut parents = vec![OUTSIDE; graph.nodes.len()];
+        let covered = holders.walk(targets, graph.root_ids(), Strength::Doubtful);
+        covered.nodes.into_iter().for_each(|node| parents[node as usize] = UNREACHED);
+        Self { parents, order: Vec::new() }
+    }
+
     /// Follows edges no weaker than `weakest`.
-    pub fn grow(graph: &Graph, is_young: impl Fn(NodeId) -> bool, weakest: Strength) -> Self {
+    pub fn grown(
+        self,
+        graph: &Graph,
+        holders: &Adjacency,
+        is_young: impl Fn(NodeId) -> bool,
+        weakest: Strength,
+    ) -> Self {
         const RING: usize = 1024;
-        let mut tree = Self { parents: vec![UNREACHED; graph.nodes.len()], order: Vec::new() };
+        let mut tree = self;
+        let mut owned = FxHashMap::default();
+        let mut is_owned = |node| {
+            graph.has(node, Mark::Payload) && *owned.entry(node).or_insert_with(|| has_owner(holders, node))
+        };
         let mut queue: Vec<Vec<(NodeId, NodeId)>> = vec![Vec::new(); RING];
         let mut waiting = graph.roots.len();
         for &(node, root) in &graph.roots {
@@ -56,7 +80,6 @@ impl Tree {
             queue[root_cost(root)].push((node, node));
         }
         let mut flood = Vec::new();
-        let owned = owned_payload(graph);
         for cost in 0.. {
             if waiting == 0 {
                 break;
@@ -77,7 +100,7 @@ impl Tree {
                         let (to, strength) = (edge.node(), edge.strength());
                         if strength > weakest
                             || tree.has(to)
-                            || (strength == Strength::Doubtful && owned.contains(&to))
+                            || (strength == Strength::Doubtful && is_owned(to))
                         {
                             continue;
                         }
@@ -104,7 +127,7 @@ impl Tree {
     fn claim(&mut self, node: NodeId, parent: NodeId) -> bool {
         let is_new = !self.has(node);
         if is_new {
-            self.parents[node as usize] = parent;
+            self.parents[node as usize] = FIRST_PARENT + parent;
             self.order.push(node);
         }
         is_new
@@ -122,12 +145,13 @@ impl Tree {
         }
     }
 
+    /// Also true of the nodes that the tree is not meant to cover.
     pub fn has(&self, node: NodeId) -> bool {
         self.parents[node as usize] != UNREACHED
     }
 
     pub fn parent(&self, node: NodeId) -> Option<NodeId> {
-        Some(self.parents[node as usize]).filter(|&parent| parent != node && parent != UNREACHED)
+        self.parents[node as usize].checked_sub(FIRST_PARENT).filter(|&parent| parent != node)
     }
 
     /// From the root to `node`.

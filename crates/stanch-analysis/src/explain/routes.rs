@@ -28,7 +28,7 @@ pub fn from_root(survey: &Survey, names: &dyn Names, path: &[NodeId], is_many: b
     if is_many {
         first.generalise(entry, survey.is_in_crowd(path[entry.saturating_sub(1)], path[entry]));
     }
-    let is_only = |(from, to)| survey.dominators().is_only_link(survey.holders(), from, to, target);
+    let is_only = |(from, to)| survey.dominators().is_only_link(&survey.holders, from, to, target);
     let cut = choose_cut(&first, entry, |index| is_only(first.steps[index].edge));
     let mut trails = vec![first];
     let mut entries = vec![entry];
@@ -93,7 +93,7 @@ pub fn other_anchors(survey: &Survey, node: NodeId) -> Vec<(NodeId, NodeId)> {
     let (mut seen, mut anchors) = (vec![node], Vec::new());
     for next in 0..NEAR {
         let Some(&held) = seen.get(next) else { break };
-        let holders = survey.holders().of(held).iter().filter(|edge| edge.strength() != Strength::Doubtful);
+        let holders = survey.holders.of(held).iter().filter(|edge| edge.strength() != Strength::Doubtful);
         for holder in holders.map(|edge| edge.node()).filter(|&holder| survey.tree.has(holder)).take(NEAR) {
             if !survey.is_young(holder) {
                 anchors.push(anchor(survey, holder, held));
@@ -131,7 +131,7 @@ fn other_routes(survey: &Survey, path: &[NodeId]) -> Vec<Vec<NodeId>> {
     let mut queue = VecDeque::from([target]);
     let mut routes = Vec::new();
     while let Some(node) = queue.pop_front().filter(|_| routes.len() + 1 < MOST_ROUTES) {
-        for edge in survey.holders().of(node).iter().filter(|edge| edge.strength() != Strength::Doubtful) {
+        for edge in survey.holders.of(node).iter().filter(|edge| edge.strength() != Strength::Doubtful) {
             let holder = edge.node();
             if towards.contains_key(&holder) || !survey.dominators().reaches(holder) {
                 continue;
@@ -191,8 +191,7 @@ pub fn from_ring(
         let mut trail = Trail::new(graph, names, &path[named..]);
         if trails.iter().all(|ring| ring.cut().is_none()) {
             let is_only = |to| {
-                survey.holders().of(to).iter().filter(|edge| edge.strength() != Strength::Doubtful).count()
-                    == 1
+                survey.holders.of(to).iter().filter(|edge| edge.strength() != Strength::Doubtful).count() == 1
             };
             let sole = trail.steps.iter_mut().skip(1).rev().take_while(|step| is_only(step.edge.1));
             if let Some(step) = sole.filter(|step| step.variable().is_some()).last() {

@@ -41,7 +41,7 @@ impl Sites {
                 .entry(stack)
                 .or_insert_with(|| FxBuildHasher.hash_one(cause::made_in(&names.stack(head))));
             sites.own.insert(head, site);
-            keys(survey.graph.node(head))
+            keys(&survey.graph.node(head))
                 .into_iter()
                 .for_each(|key| *votes.entry((key, site)).or_default() += 1);
         }

@@ -26,7 +26,8 @@ pub struct Survey<'a> {
     young: Vec<bool>,
     /// By the node that stands for each.
     pub orphans: FxHashMap<NodeId, (Fate, Component)>,
-    holders: OnceCell<Adjacency>,
+    /// The edges, reversed.
+    pub holders: Adjacency,
     dominators: OnceCell<Dominators>,
 }
 
@@ -39,16 +40,18 @@ pub struct Group {
 }
 
 impl<'a> Survey<'a> {
-    fn rooted(graph: &'a Graph, is_young: impl Fn(NodeId) -> bool, weakest: Strength) -> Self {
-        let mut young: Vec<_> = graph.ids().map(is_young).collect();
-        graph.roots.iter().for_each(|&(root, _)| young[root as usize] = false);
-        let tree = Tree::grow(graph, |node| young[node as usize], weakest);
-        let (holders, dominators) = Default::default();
-        Self { graph, tree, young, orphans: FxHashMap::default(), holders, dominators }
+    fn with(graph: &'a Graph, holders: Adjacency, tree: Tree, young: Vec<bool>) -> Self {
+        Self { graph, tree, young, orphans: FxHashMap::default(), holders, dominators: OnceCell::new() }
     }
 
     pub fn new(graph: &'a Graph, is_young: impl Fn(NodeId) -> bool) -> Self {
-        let mut survey = Self::rooted(graph, is_young, Strength::Doubtful);
+        let (holders, mut young) = (graph.edges.reversed(), vec![false; graph.nodes.len()]);
+        let targets: Vec<_> = graph.ids().filter(|&node| is_young(node)).collect();
+        targets.iter().for_each(|&node| young[node as usize] = true);
+        let tree = Tree::above(graph, &holders, targets);
+        graph.root_ids().for_each(|root| young[root as usize] = false);
+        let tree = tree.grown(graph, &holders, |node| young[node as usize], Strength::Doubtful);
+        let mut survey = Self::with(graph, holders, tree, young);
         for component in orphans::components(graph, |node| !survey.tree.has(node)) {
             survey.adopt(component);
         }
@@ -57,12 +60,14 @@ impl<'a> Survey<'a> {
 
     /// For memory that a collection is known to have freed: only a ring can have held it.
     pub fn of_garbage(graph: &'a Graph, names: &dyn Names, freed: &[NodeId]) -> Self {
-        let mut survey = Self::rooted(graph, |_| false, Strength::Exact);
+        let holders = graph.edges.reversed();
+        let tree = Tree::unbounded(graph).grown(graph, &holders, |_| false, Strength::Exact);
+        let mut survey = Self::with(graph, holders, tree, Vec::new());
         let mut upstream = vec![false; graph.nodes.len()];
         let mut pending = freed.to_vec();
         while let Some(node) = pending.pop() {
             if !survey.tree.has(node) && !std::mem::replace(&mut upstream[node as usize], true) {
-                let holders = survey.holders().of(node).iter();
+                let holders = survey.holders.of(node).iter();
                 pending.extend(
                     holders.filter(|edge| edge.strength() != Strength::Doubtful).map(|edge| edge.node()),
                 );
@@ -110,10 +115,9 @@ impl<'a> Survey<'a> {
 
     /// A list or tuple from one of the interpreter's free lists has the birth of an earlier one.
     pub fn count_reused_blocks_as_young(&mut self) {
-        let holders = self.holders.get_or_init(|| self.graph.edges.reversed());
         for &node in &self.tree.order {
             let is_held_by_young = self.tree.parent(node).is_some_and(|parent| self.young[parent as usize]);
-            self.young[node as usize] |= is_held_by_young && holders.of(node).len() == 1;
+            self.young[node as usize] |= is_held_by_young && self.holders.of(node).len() == 1;
         }
     }
 
@@ -127,14 +131,9 @@ impl<'a> Survey<'a> {
         self.graph.edges.of(holder).iter().filter(|edge| is_alike(edge.node())).count() >= CROWDED
     }
 
-    /// The edges, reversed.
-    pub fn holders(&self) -> &Adjacency {
-        self.holders.get_or_init(|| self.graph.edges.reversed())
-    }
-
     pub fn dominators(&self) -> &Dominators {
         let young = self.graph.ids().filter(|&node| self.is_young(node));
-        self.dominators.get_or_init(|| Dominators::new(self.graph, self.holders(), young))
+        self.dominators.get_or_init(|| Dominators::new(self.graph, &self.holders, young))
     }
 
     /// Puts each young node in one group. Nodes share a group when their paths have one shape.
@@ -212,7 +211,7 @@ impl Keys<'_, '_> {
                     // A class that is made anew in each step must not set the rings of a growing leak apart.
                     let members = ring.members.iter().filter(|_| self.check != Check::Growth);
                     let classes: BTreeSet<_> = members.map(|&member| graph.node(member).class).collect();
-                    let site = self.sites.of(node, own);
+                    let site = self.sites.of(node, &own);
                     FxBuildHasher.hash_one((
                         fate,
                         own.kind,

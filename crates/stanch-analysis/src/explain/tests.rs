@@ -62,7 +62,8 @@ impl Sketch {
             links.iter().for_each(|(edge, _)| edges.push(*edge));
             edges.end_node();
         }
-        let nodes = self.nodes.iter().map(|(node, _)| *node).collect();
+        let mut nodes = stanch_heap::graph::Nodes::default();
+        self.nodes.iter().for_each(|&(node, _)| nodes.push(node));
         Graph { nodes, marks: self.marks.clone(), edges, roots: self.roots.clone(), complete: true }
     }
 
@@ -277,6 +278,20 @@ fn a_chain_of_a_million_links_is_folded() {
         ["module train CUT.total Tensor ~ AddBackward0 x 1000000 ~ float32[256]"]
     );
     assert_eq!(why(&heap.graph(), &heap, total).finding.bytes, 64 + 16_000_000 + 1024);
+}
+
+#[test]
+fn an_object_in_a_ring_is_sized_without_what_a_root_also_holds() {
+    let mut heap = Sketch::default();
+    let module = heap.root("module train", Root::OwnCode);
+    let [model, hook] = ["Model", "Hook"].map(|name| heap.object(name, 1));
+    let [own, shared] = [heap.storage(1), heap.storage(1)];
+    heap.attribute(model, "hook", hook);
+    heap.attribute(hook, "model", model);
+    heap.attribute(model, "own", own);
+    heap.attribute(model, "shared", shared);
+    heap.attribute(module, "shared", shared);
+    assert_eq!(why(&heap.graph(), &heap, model).finding.bytes, 2 * 64 + 1024);
 }
 
 /// The oracle: what the roots still reach without one node or one link.

@@ -47,6 +47,8 @@ pub struct TypeInfo {
     pub native_size: usize,
     pub has_gc: bool,
     pub exports_buffer: bool,
+    /// A built-in number or bytes, which holds nothing.
+    pub is_leaf: bool,
 }
 
 pub fn name(class: Object) -> String {
@@ -113,6 +115,7 @@ impl TypeInfo {
             },
             has_gc,
             exports_buffer: word(word(class + offset::TYPE_AS_BUFFER)) != 0,
+            is_leaf: shape == Shape::Atom && !has_gc && native == Some(class),
         }
     }
 }
