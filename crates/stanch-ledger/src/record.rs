@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
 
 use stanch_abi::{Domain, LARGE_BUFFER, Totals};
 
-use crate::shadow::{self, Entry};
-use crate::{mappings, stacks, system, thread};
+use crate::shadow::{self, Entry, Hold};
+use crate::thread::{self, Counters};
+use crate::{mappings, stacks, system};
 
 static EPOCH: AtomicU32 = AtomicU32::new(0);
 static PAYLOAD: AtomicI64 = AtomicI64::new(0);
@@ -43,26 +44,24 @@ pub extern "C" fn totals() -> Totals {
 #[inline(always)]
 pub fn insert(address: usize, size: usize, domain: Domain) {
     let entry = Entry::new(domain, size, EPOCH.load(Relaxed));
+    let enter = |hold: &Hold, own: &Counters| {
+        let slot = hold.find(address).filter(|slot| Entry(slot.load(Relaxed)).domain_bits() == 0)?;
+        slot.store(entry.0, Relaxed);
+        own.add(domain as u32, size as i64);
+        Some(())
+    };
     let is_plain = size < Entry::OVERSIZE && domain != Domain::Tensor && size < stacks::threshold();
-    let is_settled = shadow::holding(
-        #[inline(always)]
-        |hold| match hold.find_or_make(address) {
-            Some(slot) if is_plain && Entry(slot.load(Relaxed)).domain_bits() == 0 => {
-                slot.store(entry.0, Relaxed);
-                thread::count(domain as u32, size as i64);
-                true
-            }
-            slot => slot.is_none(),
-        },
-    );
-    // Outside the hold, since recording a stack can wait for a lock.
-    if !is_settled {
+    if !is_plain || shadow::holding_briefly(enter).is_none() {
         insert_slowly(address, size, entry);
     }
 }
 
 #[inline(never)]
 fn insert_slowly(address: usize, size: usize, mut entry: Entry) {
+    // The rest is outside this hold, since recording a stack can wait for a lock.
+    if shadow::holding(|hold| hold.find_or_make(address).is_none()) {
+        return;
+    }
     // A block that was freed behind the ledger's back leaves its entry behind.
     remove(address);
     let is_tensor = entry.domain_bits() == Domain::Tensor as u32;
@@ -87,13 +86,30 @@ pub fn restore(address: usize, size: usize, entry: Entry) {
 /// Returns the block's entry and size, if the ledger knew it.
 #[inline(always)]
 pub fn remove(address: usize) -> Option<(Entry, usize)> {
+    // An allocator's own unrecorded blocks can be 8 bytes, and share a slot with their neighbour.
+    if !address.is_multiple_of(shadow::GRANULE) {
+        return None;
+    }
+    let settled = shadow::holding_briefly(|hold, own| {
+        let Some(slot) = hold.find(address) else { return Some(None) };
+        let entry = Entry(slot.load(Relaxed));
+        if entry.domain_bits() == 0 {
+            return Some(None);
+        }
+        entry.is_plain().then(|| {
+            slot.store(0, Relaxed);
+            own.add(entry.domain_bits(), -(entry.inline_size() as i64));
+            Some((entry, entry.inline_size()))
+        })
+    });
+    settled.unwrap_or_else(|| remove_slowly(address))
+}
+
+#[inline(never)]
+fn remove_slowly(address: usize) -> Option<(Entry, usize)> {
     let entry = shadow::holding(|hold| {
         let slot = hold.find(address)?;
-        let entry = Entry(slot.load(Relaxed));
-        // An allocator's own unrecorded blocks can be 8 bytes, and share a slot with their neighbour.
-        if entry.domain_bits() == 0 || !address.is_multiple_of(shadow::GRANULE) {
-            return None;
-        }
+        let entry = Some(Entry(slot.load(Relaxed))).filter(|entry| entry.domain_bits() != 0)?;
         slot.store(0, Relaxed);
         Some(entry)
     })?;

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU32, compiler_fence};
 use stanch_abi::{Block, Domain};
 
 use crate::system::{self, PAGE};
-use crate::thread::{self, HOLDS};
+use crate::thread::{self, BRIEF_HOLDS, Counters, HOLDS};
 
 pub const GRANULE: usize = 16;
 const CHUNK_BITS: usize = 26;
@@ -48,8 +48,14 @@ impl Entry {
         self.0 & 7
     }
 
+    /// Whether its slot and its domain's counter are all that know of the block.
     #[inline(always)]
-    fn inline_size(self) -> usize {
+    pub fn is_plain(self) -> bool {
+        self.inline_size() < Self::OVERSIZE && self.domain_bits() != Domain::Tensor as u32
+    }
+
+    #[inline(always)]
+    pub fn inline_size(self) -> usize {
         (self.0 >> 4) as usize & Self::OVERSIZE
     }
 
@@ -87,6 +93,19 @@ pub fn holding<T>(work: impl FnOnce(&Hold) -> T) -> T {
     let result = work(&Hold(()));
     compiler_fence(SeqCst);
     thread::count(HOLDS, -1);
+    result
+}
+
+/// The hold of the hot path, which costs two plain stores and cannot be nested in another of its kind.
+/// It gives `None` on a thread that has no counters of its own.
+#[inline(always)]
+pub fn holding_briefly<T>(work: impl FnOnce(&Hold, &Counters) -> Option<T>) -> Option<T> {
+    let own = thread::own_counters()?;
+    own.set(BRIEF_HOLDS, 1);
+    compiler_fence(SeqCst);
+    let result = work(&Hold(()), own);
+    compiler_fence(SeqCst);
+    own.set(BRIEF_HOLDS, 0);
     result
 }
 
@@ -167,7 +186,7 @@ fn holds_end() -> bool {
     system::flush_other_threads();
     (0..10_000).any(|_| {
         system::pause();
-        thread::sum(HOLDS) == 0
+        thread::sum(HOLDS) == 0 && thread::sum(BRIEF_HOLDS) == 0
     })
 }
 

@@ -73,7 +73,20 @@ pub fn is_forking() -> bool {
 }
 
 #[repr(align(64))]
-struct Counters([AtomicI64; 8]);
+pub struct Counters([AtomicI64; 8]);
+
+/// Only the thread that owns the counters may call these.
+impl Counters {
+    #[inline(always)]
+    pub fn set(&self, counter: u32, value: i64) {
+        self.0[counter as usize & 7].store(value, Relaxed);
+    }
+
+    #[inline(always)]
+    pub fn add(&self, counter: u32, change: i64) {
+        self.set(counter, self.0[counter as usize & 7].load(Relaxed) + change);
+    }
+}
 
 const OWN_COUNTERS: usize = 1024;
 static OWN: [Counters; OWN_COUNTERS] = [const { Counters([const { AtomicI64::new(0) }; 8]) }; OWN_COUNTERS];
@@ -81,15 +94,20 @@ static CLAIMED: AtomicUsize = AtomicUsize::new(0);
 /// For threads that came too late for counters of their own.
 static SHARED: Counters = Counters([const { AtomicI64::new(0) }; 8]);
 
-/// The counter of holds on the shadow map. The others are those of the domains.
+/// The counters of holds on the shadow map. The others are those of the domains.
 pub const HOLDS: u32 = 7;
+pub const BRIEF_HOLDS: u32 = 6;
+
+#[inline(always)]
+pub fn own_counters() -> Option<&'static Counters> {
+    state().counters.get()
+}
 
 #[inline(always)]
 pub fn count(counter: u32, bytes: i64) {
-    let index = counter as usize & 7;
-    match state().counters.get() {
-        Some(own) => own.0[index].store(own.0[index].load(Relaxed) + bytes, Relaxed),
-        None => count_slowly(index, bytes),
+    match own_counters() {
+        Some(own) => own.add(counter, bytes),
+        None => count_slowly(counter as usize & 7, bytes),
     }
 }
 
