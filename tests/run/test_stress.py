@@ -21,6 +21,12 @@ HAZARDS = {
         def hazard():
             go.wait(), done.wait()
     """,
+    "thousands of short threads": """
+        import threading
+        def hazard():
+            threads = [threading.Thread(target=bytearray, args=(50_000,)) for _ in range(40)]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """,
     "threads that allocate without the GIL": """
         import threading, zlib
         def churn():
@@ -182,6 +188,9 @@ FILLERS = {
     "objects": "for _ in range(576): kept.append([bytes(463) for _ in range(2000)])",
     "malloc": "for _ in range(576): kept.append(bytearray(1 << 20))",
     "realloc": "for _ in range(64): kept.append(bytes(4 << 20))\nblock = bytearray(99_999)\nblock *= 3300",
+    "realloc in place": "block = bytearray(288 << 20)\nfor _ in range(32): kept.append(bytes(4 << 20))\n"
+    "from ctypes import c_ssize_t, py_object, pythonapi\n"
+    "pythonapi.PyByteArray_Resize(py_object(block), c_ssize_t(448 << 20))",
     "mmap": "for _ in range(64): kept.append(bytes(4 << 20))\nmmap.mmap(-1, 320 << 20)",
     "a thread's stack": """
 for _ in range(64): kept.append(bytes(4 << 20))
@@ -220,6 +229,26 @@ for _ in range(8):
 ready.wait(), leave(640)
 """
     assert "gave up its tables" in check_limited(run, source + FILLERS["malloc"]).stdout
+
+
+def test_a_child_of_a_fork_among_busy_threads_gives_up_its_tables_too(run):
+    source = f"""
+import os, warnings, zlib
+warnings.simplefilter("ignore")
+def churn():
+    while True:
+        zlib.compress(b"", 1)
+for _ in range(8):
+    threading.Thread(target=churn, daemon=True).start()
+for _ in range(20):
+    if not os.fork():
+        leave(300)
+        kept += [mmap.mmap(-1, 1 << 20), *(bytes(20 << 20) for _ in range(14))]
+        os._exit(0)
+    assert os.wait()[1] == 0
+"""
+    result = run.program(f"{LIMIT}{source}\nprint('done')")
+    assert result.stdout.startswith("done\n") and result.stderr == "", result
 
 
 def test_a_leak_that_runs_into_the_limit_keeps_its_holder(run):

@@ -2,20 +2,25 @@
 //! workload's fails for want of them. The ledger is blind from then on, and says so.
 
 use std::ffi::c_int;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::system::{self, INCOMPLETE, PAGE};
 use crate::{frozen, mappings, next, shadow, stacks};
 
-/// Makes a request for `size` bytes, and makes it again if it fails and the ledger can make room.
+/// Makes a request, and makes it again if it fails and the ledger can make room for the bytes of `need`.
 #[inline(always)]
-pub fn insisting<T>(size: usize, mut request: impl FnMut() -> T, has_failed: impl FnOnce(&T) -> bool) -> T {
+pub fn insisting<T>(
+    need: impl FnOnce() -> RangeInclusive<usize>,
+    mut request: impl FnMut() -> T,
+    has_failed: impl FnOnce(&T) -> bool,
+) -> T {
     let result = request();
-    if has_failed(&result) && give_way(size) { request() } else { result }
+    if has_failed(&result) && give_way(need()) { request() } else { result }
 }
 
 #[cold]
-fn give_way(size: usize) -> bool {
+fn give_way(need: RangeInclusive<usize>) -> bool {
     // No allocator asks the kernel for more than this beyond the request itself.
     const SLACK: usize = 128 << 20;
     !frozen::is_frozen()
@@ -23,7 +28,9 @@ fn give_way(size: usize) -> bool {
             // The lock makes other threads that have run out wait until there is room.
             mappings::LOCK.holding(|| {
                 let Some(left) = left() else { return false };
-                if size.saturating_add(SLACK) > left && size <= left.saturating_add(system::mapped()) {
+                if need.end().saturating_add(SLACK) > left
+                    && *need.start() <= left.saturating_add(system::mapped())
+                {
                     INCOMPLETE.store(true, Relaxed);
                     stacks::release();
                     // SAFETY: the lock is held.
@@ -70,6 +77,13 @@ pub unsafe extern "C" fn pthread_create(
         let Some(create) = std::mem::transmute::<usize, Option<Create>>(NEXT.load(Relaxed)) else {
             return libc::ENOSYS;
         };
-        insisting(0, || create(thread, settings, run, argument), |&status| status == libc::EAGAIN)
+        let need = || {
+            let mut stack = 0;
+            if settings != 0 {
+                libc::pthread_attr_getstacksize(settings as *const _, &raw mut stack);
+            }
+            stack..=stack
+        };
+        insisting(need, || create(thread, settings, run, argument), |&status| status == libc::EAGAIN)
     }
 }

@@ -46,8 +46,9 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, *const *const c_char) = start;
 
 unsafe extern "C" fn start(count: c_int, arguments: *const *const c_char) {
     if python::find_interpreter() {
-        // SAFETY: the handlers live as long as the process, and only take and release locks.
-        unsafe { libc::pthread_atfork(Some(lock_tables), Some(unlock_tables), Some(unlock_tables)) };
+        // SAFETY: the handlers live as long as the process, and touch only the ledger.
+        unsafe { libc::pthread_atfork(Some(lock_tables), Some(unlock_tables), Some(start_child)) };
+        thread::recycle_counters();
         ACTIVE.store(true, Relaxed);
         allocators::hook();
         // SAFETY: glibc passes constructors the arguments of `main`, and the names are C strings.
@@ -73,6 +74,11 @@ extern "C" fn unlock_tables() {
     stacks::LOCK.release();
     mappings::LOCK.release();
     thread::end_fork();
+}
+
+extern "C" fn start_child() {
+    shadow::forget_holds();
+    unlock_tables();
 }
 
 extern "C" fn activate() -> bool {

@@ -19,7 +19,7 @@ fn recorded(
     wipe: bool,
     mut allocate: impl FnMut(usize) -> *mut c_void,
 ) -> *mut c_void {
-    let mut allocate = |size| insisting(size, || allocate(size), |block| block.is_null());
+    let mut allocate = |size| insisting(|| size..=size, || allocate(size), |block| block.is_null());
     if !recording() {
         return allocate(size);
     }
@@ -68,7 +68,9 @@ pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void
         if frozen::is_frozen() || frozen::is_early(block) {
             return frozen::realloc(block, size);
         }
-        let resize = |size| insisting(size, || next::realloc(block, size), |new| new.is_null() && size > 0);
+        // A block that grows in place needs only the difference.
+        let need = || size.saturating_sub(libc::malloc_usable_size(block))..=size;
+        let resize = |size| insisting(need, || next::realloc(block, size), |new| new.is_null() && size > 0);
         if !recording() {
             record::remove(block as usize);
             return resize(size);

@@ -156,7 +156,7 @@ pub unsafe extern "C" fn mmap(
 ) -> *mut c_void {
     // SAFETY: the caller's own request, unchanged.
     let map = || unsafe { libc::syscall(libc::SYS_mmap, hint, length, protection, flags, file, offset) };
-    let address = insisting(length, map, is_out_of_room);
+    let address = insisting(|| length..=length, map, is_out_of_room);
     if address != -1 && recording() {
         let block = is_memory(flags, file).then(|| new_block(address as usize, length));
         with_table(|table| {
@@ -203,7 +203,7 @@ pub unsafe extern "C" fn mremap(
     let before = recording().then(|| with_table(|table| table.remove(old as usize, old_length))).flatten();
     // SAFETY: the caller's own request, unchanged.
     let remap = || unsafe { libc::syscall(libc::SYS_mremap, old, old_length, length, flags, target) };
-    let new = insisting(length.saturating_sub(old_length), remap, is_out_of_room);
+    let new = insisting(|| length.saturating_sub(old_length)..=length, remap, is_out_of_room);
     if let Some(before) = before {
         let block = match new {
             -1 => Block { address: old as usize, size: old_length.next_multiple_of(PAGE), ..before },

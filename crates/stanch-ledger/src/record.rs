@@ -1,6 +1,7 @@
 //! Enters blocks in the shadow map and keeps the totals.
 
-use std::sync::atomic::{AtomicI64, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU32};
 
 use stanch_abi::{Domain, LARGE_BUFFER, Totals};
 
@@ -149,6 +150,8 @@ pub unsafe fn reallocation(
         _ => {
             // Native callers may have filled a block up to its usable size, which realloc keeps.
             let kept = before.filter(|_| domain != Domain::Native).map(|(_, old_size)| old_size);
+            // The old size may have been read from a table that was given back meanwhile.
+            let wipe = wipe && !system::INCOMPLETE.load(Acquire);
             if let Some(kept) = kept.or((old == 0).then_some(0)).filter(|&kept| wipe && kept < size) {
                 // SAFETY: the range lies in the new block, past what was copied into it.
                 unsafe { zero(new + kept, size - kept) };

@@ -166,28 +166,43 @@ fn homes() -> impl Iterator<Item = (usize, &'static AtomicPtr<AtomicU32>)> {
 /// Unmaps every chunk. One thread at a time may call it.
 pub fn release() {
     // A chunk is retired by negating its address, which hides it from new holds.
-    let mut has_retired = false;
     for (_, home) in homes().filter(|(_, home)| home.load(Acquire) as isize > 0) {
         home.store((home.load(Acquire) as isize).wrapping_neg() as *mut _, SeqCst);
-        has_retired = true;
     }
-    if !has_retired || !holds_end() {
+    let retired = || homes().filter(|(_, home)| (home.load(Acquire) as isize) < 0);
+    if retired().next().is_none() || !holds_end() {
         return;
     }
-    for (_, home) in homes().filter(|(_, home)| (home.load(Acquire) as isize) < 0) {
+    for (_, home) in retired() {
         let chunk = (home.swap(null_mut(), AcqRel) as isize).wrapping_neg();
         // SAFETY: every hold that could have found this chunk has ended.
         unsafe { system::unmap_table(chunk as *mut u8, CHUNK_BYTES) };
     }
 }
 
-/// False when one lasts, as that of a thread which a fork has lost does.
+/// Waits for each thread to be seen without a hold. False when one lasts, as the caller's own would.
 fn holds_end() -> bool {
     system::flush_other_threads();
-    (0..10_000).any(|_| {
-        system::pause();
-        thread::sum(HOLDS) == 0 && thread::sum(BRIEF_HOLDS) == 0
+    system::pause();
+    let mut patience = 0..10_000;
+    thread::all_counters().all(|counters| {
+        let is_free = || counters.get(HOLDS) == 0 && counters.get(BRIEF_HOLDS) == 0;
+        while !is_free() {
+            if patience.next().is_none() {
+                return false;
+            }
+            system::pause();
+        }
+        true
     })
+}
+
+/// For the child of a fork, where the threads that had them are gone.
+pub fn forget_holds() {
+    for counters in thread::all_counters() {
+        counters.set(HOLDS, 0);
+        counters.set(BRIEF_HOLDS, 0);
+    }
 }
 
 #[cold]

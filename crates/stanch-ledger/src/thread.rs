@@ -2,7 +2,10 @@
 
 use std::arch::{asm, global_asm};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::ffi::c_void;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicUsize};
 
 use stanch_abi::Domain;
 
@@ -11,6 +14,7 @@ struct State {
     counters: Cell<Option<&'static Counters>>,
     unrecorded: Cell<bool>,
     forking: Cell<bool>,
+    has_sought_counters: Cell<bool>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr`, which is slow and may call malloc.
@@ -75,8 +79,18 @@ pub fn is_forking() -> bool {
 #[repr(align(64))]
 pub struct Counters([AtomicI64; 8]);
 
-/// Only the thread that owns the counters may call these.
+/// The counters of holds on the shadow map. The others are those of the domains.
+pub const HOLDS: u32 = 7;
+pub const BRIEF_HOLDS: u32 = 6;
+/// One while a thread owns the counters.
+const OWNERS: usize = 0;
+
 impl Counters {
+    pub fn get(&self, counter: u32) -> i64 {
+        self.0[counter as usize & 7].load(Relaxed)
+    }
+
+    /// Only for the thread that owns the counters, as is [`Self::add`].
     #[inline(always)]
     pub fn set(&self, counter: u32, value: i64) {
         self.0[counter as usize & 7].store(value, Relaxed);
@@ -84,19 +98,33 @@ impl Counters {
 
     #[inline(always)]
     pub fn add(&self, counter: u32, change: i64) {
-        self.set(counter, self.0[counter as usize & 7].load(Relaxed) + change);
+        self.set(counter, self.get(counter) + change);
     }
 }
 
 const OWN_COUNTERS: usize = 1024;
 static OWN: [Counters; OWN_COUNTERS] = [const { Counters([const { AtomicI64::new(0) }; 8]) }; OWN_COUNTERS];
-static CLAIMED: AtomicUsize = AtomicUsize::new(0);
-/// For threads that came too late for counters of their own.
+/// How many of them have ever had an owner.
+static USED: AtomicUsize = AtomicUsize::new(0);
+/// For threads that found none free, or are ending.
 static SHARED: Counters = Counters([const { AtomicI64::new(0) }; 8]);
+static AT_THREAD_EXIT: OnceLock<libc::pthread_key_t> = OnceLock::new();
 
-/// The counters of holds on the shadow map. The others are those of the domains.
-pub const HOLDS: u32 = 7;
-pub const BRIEF_HOLDS: u32 = 6;
+/// Has each thread that ends pass its counters on, with their values. For the constructor.
+pub fn recycle_counters() {
+    extern "C" fn pass_on(_: *mut c_void) {
+        if let Some(own) = state().counters.take() {
+            own.0[OWNERS].store(0, Release);
+        }
+    }
+    // glibc allocates when a later key is first set.
+    const INLINE_KEYS: libc::pthread_key_t = 32;
+    let mut key = 0;
+    // SAFETY: this only fills in the local, and the destructor lives as long as the process.
+    if unsafe { libc::pthread_key_create(&raw mut key, Some(pass_on)) } == 0 && key < INLINE_KEYS {
+        let _ = AT_THREAD_EXIT.set(key);
+    }
+}
 
 #[inline(always)]
 pub fn own_counters() -> Option<&'static Counters> {
@@ -107,24 +135,32 @@ pub fn own_counters() -> Option<&'static Counters> {
 pub fn count(counter: u32, bytes: i64) {
     match own_counters() {
         Some(own) => own.add(counter, bytes),
-        None => count_slowly(counter as usize & 7, bytes),
+        None => count_slowly(counter, bytes),
     }
 }
 
 #[cold]
-fn count_slowly(index: usize, bytes: i64) {
-    if CLAIMED.load(Relaxed) < OWN_COUNTERS {
-        state().counters.set(OWN.get(CLAIMED.fetch_add(1, Relaxed)));
+fn count_slowly(counter: u32, bytes: i64) {
+    if !state().has_sought_counters.replace(true) {
+        state().counters.set(claim());
     }
-    SHARED.0[index].fetch_add(bytes, Relaxed);
+    own_counters().unwrap_or(&SHARED).0[counter as usize & 7].fetch_add(bytes, Relaxed);
+}
+
+fn claim() -> Option<&'static Counters> {
+    let index = OWN.iter().position(|own| own.0[OWNERS].compare_exchange(0, 1, Acquire, Relaxed).is_ok())?;
+    USED.fetch_max(index + 1, Relaxed);
+    if let Some(&key) = AT_THREAD_EXIT.get() {
+        // SAFETY: the key exists. Its value is never read, but the destructor runs only if there is one.
+        unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+    }
+    Some(&OWN[index])
+}
+
+pub fn all_counters() -> impl Iterator<Item = &'static Counters> {
+    OWN.iter().take(USED.load(Relaxed)).chain([&SHARED])
 }
 
 pub fn total(domain: Domain) -> i64 {
-    sum(domain as u32)
-}
-
-/// The shared counters are read last, since a thread may count up there and down in its own.
-pub fn sum(counter: u32) -> i64 {
-    let claimed = OWN.iter().take(CLAIMED.load(Relaxed));
-    claimed.chain([&SHARED]).map(|counters| counters.0[counter as usize].load(Relaxed)).sum()
+    all_counters().map(|counters| counters.get(domain as u32)).sum()
 }

@@ -130,6 +130,10 @@ impl Parked {
                 elsewhere.push(block.address);
             }
         });
+        if ledger::get().is_some_and(|ledger| (ledger.totals)().incomplete) {
+            self.dismiss();
+            return Err("the ledger gave up its tables for lack of memory".into());
+        }
         let sent = serde_json::to_vec(&elsewhere)
             .map_err(io::Error::from)
             .and_then(|list| self.orders.write_all(&list));
