@@ -29,6 +29,8 @@ pub struct Blocks {
     chunks: Vec<u32>,
     /// The spans of each chunk that has a part of a block.
     tables: Vec<Span>,
+    /// The chunks that earlier blocks reach into, and that have no table yet.
+    spill: Range<usize>,
     /// Mappings and device blocks, whose nodes follow those of the heap.
     outliers: Vec<Range<usize>>,
     /// Runs of outliers, each in order of address. They can overlap other layers.
@@ -37,8 +39,16 @@ pub struct Blocks {
 
 impl Default for Blocks {
     fn default() -> Self {
-        let (heap, lengths, tables, outliers, layers) = Default::default();
-        Self { heap, lengths, chunks: vec![0; 1 << (ADDRESS_BITS - CHUNK_BITS)], tables, outliers, layers }
+        let (heap, lengths, tables, spill, outliers, layers) = Default::default();
+        Self {
+            heap,
+            lengths,
+            chunks: vec![0; 1 << (ADDRESS_BITS - CHUNK_BITS)],
+            tables,
+            spill,
+            outliers,
+            layers,
+        }
     }
 }
 
@@ -50,15 +60,27 @@ impl Blocks {
             return self.outliers.push(start..start + length);
         }
         let node = self.heap.len() as NodeId;
+        let (chunk, last_chunk) = (start >> CHUNK_BITS, (start + length) >> CHUNK_BITS);
+        self.cover_spill(chunk);
         self.heap.push(start << u16::BITS | usize::from(self.lengths.shorten(node, length as u64)));
         let span = self.reach_span(start, node);
         self.tables[span].starts |= 1 << ((start >> GRANULE_BITS) % 64);
-        for chunk in (start >> CHUNK_BITS) + 1..((start + length) >> CHUNK_BITS) + 1 {
-            self.reach_span(chunk << CHUNK_BITS, node + 1);
+        if last_chunk > chunk {
+            self.spill = chunk + 1..self.spill.end.max(last_chunk + 1);
+        }
+    }
+
+    /// Not done at once, since the ledger's entry for a block that it saw no free of overlaps later ones.
+    #[inline(always)]
+    fn cover_spill(&mut self, last_chunk: usize) {
+        while !self.spill.is_empty() && self.spill.start <= last_chunk {
+            self.reach_span(self.spill.start << CHUNK_BITS, self.heap.len() as u32);
+            self.spill.start += 1;
         }
     }
 
     pub fn end_heap(&mut self) {
+        self.cover_spill(usize::MAX);
         let rest = Span { starts: 0, before: self.heap.len() as u32 };
         self.tables.resize(self.tables.len().next_multiple_of(SPANS), rest);
         self.layers.push(0..0);
@@ -143,6 +165,17 @@ impl Blocks {
 #[cfg(test)]
 mod tests {
     use super::Blocks;
+
+    #[test]
+    fn blocks_are_found_inside_a_stale_one_that_crosses_chunks() {
+        let starts = [60 << 20, 61 << 20, 62 << 20, 64 << 20, 65 << 20, 200 << 20];
+        let mut blocks = Blocks::default();
+        for start in starts {
+            blocks.push(start, if start == starts[0] { 100 << 20 } else { 64 });
+        }
+        blocks.end_heap();
+        assert_eq!(starts.map(|start| blocks.on_heap(start + 8)), [0, 1, 2, 3, 4, 5].map(Some));
+    }
 
     #[test]
     fn each_address_leads_to_the_block_that_a_plain_search_finds() {
