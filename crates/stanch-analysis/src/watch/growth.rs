@@ -16,6 +16,8 @@ pub const MATERIAL: u64 = MIB;
 const LARGEST_TOLERATED_ITEM: u64 = 1024;
 /// Survivors that outnumber the net growth by this factor are being replaced, as in a full cache.
 const CHURN: f64 = 3.0;
+/// Between two captures, a table that is resized can outrun the net growth by this factor.
+const RESIZING: f64 = 16.0;
 
 #[derive(Default)]
 pub struct Assessment {
@@ -132,10 +134,12 @@ fn causes(track: &Track, net_rate: f64) -> Vec<(&Suspect, f64)> {
     let change = |suspect: &Suspect| {
         let (earlier, others) = captures.last()?;
         let before = others.iter().find(|other| other.finding.has_cause_of(&suspect.finding))?;
-        let rate = suspect.finding.bytes.checked_sub(before.finding.bytes)? as f64
-            / (answer.step - earlier.step).max(1) as f64;
+        let gain = suspect.finding.bytes.checked_sub(before.finding.bytes)?;
+        let rate = gain as f64 / (answer.step - earlier.step).max(1) as f64;
+        // Both captures may have seen a list on its way up, which was cleared afterwards.
+        let fastest = net_rate * if track.freed_since(answer.step) > gain / 2 { 2.0 } else { RESIZING };
         let is_large_enough = suspect.finding.bytes as f64 >= net_rate * answer.step as f64 / 4.0;
-        (rate >= net_rate / 4.0 && is_large_enough).then_some(rate.min(net_rate))
+        ((net_rate / 4.0..=fastest).contains(&rate) && is_large_enough).then_some(rate.min(net_rate))
     };
     let rated = |rate: &dyn Fn(&Suspect) -> Option<f64>| -> Vec<_> {
         let rated = suspects.iter().filter_map(|suspect| Some((suspect, rate(suspect)?)));

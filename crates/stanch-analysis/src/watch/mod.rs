@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use stanch_heap::protocol::{self, Order, Question, Stepping};
 
+pub use self::growth::MATERIAL;
 use self::schedule::Situation;
 use self::track::Track;
 use crate::explain::Suspect;

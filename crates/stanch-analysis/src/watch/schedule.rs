@@ -71,6 +71,7 @@ impl Track {
 
     pub fn next_order(&mut self, levels: &Levels, situation: &Situation) -> Order {
         if self.has_gone_blind {
+            self.schedule.is_decided = true;
             let next = situation.last_step.unwrap_or(u64::MAX);
             let stop = self.is(Stepping::Driven) || situation.is_time_up || levels.step >= next;
             self.schedule.order = Order { stop, next, headroom: u64::MAX, ..Order::default() };

@@ -18,6 +18,8 @@ struct Workload<F> {
     /// The step from which the ledger misses blocks, and the level stands still.
     blind_from: u64,
     fails: bool,
+    /// The bytes of the holder at a step, if they are all young, and it is not the one that the level follows.
+    young: Option<fn(u64) -> u64>,
 }
 
 fn function<F: Fn(u64) -> u64>(level: F) -> Workload<F> {
@@ -30,6 +32,7 @@ fn function<F: Fn(u64) -> u64>(level: F) -> Workload<F> {
         item: 64,
         blind_from: u64::MAX,
         fails: false,
+        young: None,
     }
 }
 
@@ -42,9 +45,17 @@ impl<F: Fn(u64) -> u64> Workload<F> {
         let Question::Growth(window) = question else { return Vec::new() };
         let floor = |from: u64| (from..=now).map(&self.level).min().unwrap();
         let paths = if self.held_by == HeldBy::Root { vec![vec![Link::default()]] } else { Vec::new() };
+        let bytes = self.young.map_or(0, |young| young(now));
+        let survivors = [0, 1, 2].map(|index| floor(window[index + 1]) - floor(window[index]));
         vec![Suspect {
-            finding: Finding { cause: "kept".into(), held_by: self.held_by, paths, ..Finding::default() },
-            stretches: [0, 1, 2].map(|index| floor(window[index + 1]) - floor(window[index])),
+            finding: Finding {
+                cause: "kept".into(),
+                held_by: self.held_by,
+                paths,
+                bytes,
+                ..Finding::default()
+            },
+            stretches: if self.young.is_some() { [0, 0, bytes] } else { survivors },
             largest_item: self.item,
             ..Suspect::default()
         }]
@@ -130,6 +141,22 @@ fn an_epoch_that_is_cleared_is_clean_and_one_that_leaves_something_is_not() {
 }
 
 #[test]
+fn a_block_that_is_reallocated_is_sized_from_two_captures() {
+    let report = Workload { young: Some(|step| step * MIB), ..program(200, |step| step * MIB) }.watch();
+    assert_eq!((report.findings[0].cause.as_str(), report.findings[0].bytes), ("kept", MIB));
+}
+
+#[test]
+fn a_list_that_is_cleared_is_not_blamed_for_a_trickle_beside_it() {
+    let list: fn(u64) -> u64 = |step| step % 200 * 25_000;
+    for steps in (450..3000).step_by(50) {
+        let workload = program(steps, |step| list(step) + step * 90);
+        let report = Workload { young: Some(list), item: 25_000, ..workload }.watch();
+        assert!(report.findings.iter().all(|finding| finding.cause != "kept"), "{steps}");
+    }
+}
+
+#[test]
 fn without_evidence_there_is_no_clean_verdict() {
     let flat = || program(200, |_| MIB);
     assert_eq!(flat().watch().verdict, Verdict::Clean);
@@ -156,6 +183,26 @@ fn a_leak_that_was_shown_before_the_ledger_gave_up_is_still_a_leak() {
     let report = Workload { blind_from: 100, ..program(2000, |step| step * MIB) }.watch();
     assert_eq!((report.verdict, report.findings[0].bytes), (Verdict::Leak, MIB));
     assert_eq!(report.findings[0].cause, "kept");
+}
+
+#[test]
+fn a_worker_whose_ledger_gave_up_does_not_keep_a_function_running() {
+    let mut watch =
+        Watch::new(Settings { checks: vec![Check::Growth], tolerance: 256, steps: None, seconds: None });
+    let [_, mut order] = [(2, Stepping::Batch), (1, Stepping::Driven)].map(|(pid, stepping)| {
+        watch.hear(pid, Message::Phase(Phase { number: 1, stepping, ..Phase::default() }), 0.0)
+    });
+    let last = (1..100_000).find(|&step| {
+        let seconds = step as f64 / 100.0;
+        let levels = |settled, incomplete| {
+            let points = vec![Point { step, levels: [("python".into(), MIB)].into() }];
+            Message::Levels(Levels { step, seconds, points, settled, incomplete, ..Levels::default() })
+        };
+        watch.hear(2, levels(false, step > 10), seconds);
+        order = watch.hear(1, levels(step >= order.next, false), seconds);
+        order.stop
+    });
+    assert!(last.unwrap() < 100, "{last:?}");
 }
 
 #[test]

@@ -125,6 +125,15 @@ impl Track {
         self.series.get(kind).and_then(|points| Some(points.last()?.1 - trend::floor(points, 0))).unwrap_or(0)
     }
 
+    /// How far live memory has been below its level at this step.
+    pub fn freed_since(&self, step: u64) -> u64 {
+        let fall = |points: &[(u64, u64)]| {
+            let then = points.iter().rfind(|point| point.0 <= step)?;
+            then.1.checked_sub(trend::floor(points, step))
+        };
+        self.live_series().filter_map(|(_, points)| fall(points)).sum()
+    }
+
     pub fn grown_on_host(&self) -> u64 {
         self.live_series().filter(|(kind, _)| !kind::is_device(kind)).map(|(kind, _)| self.grown(kind)).sum()
     }
