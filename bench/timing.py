@@ -18,6 +18,8 @@ def run(command: Sequence[object], statuses: Sequence[int] = (0,), **settings: o
     environment = {
         **os.environ,
         "OMP_NUM_THREADS": "1",
+        # Without cached bytecode, each import of torch compiles it again.
+        "PYTHONDONTWRITEBYTECODE": "",
         **{key: str(value) for key, value in settings.items()},
     }
     start = time.perf_counter()

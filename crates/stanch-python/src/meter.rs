@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::exceptions::{PyException, PyRuntimeError, PySystemExit, PyValueError};
 use pyo3::prelude::*;
-use stanch_analysis::watch::{Answer, Ending, Message, Watch};
+use stanch_analysis::watch::{Answer, Ending, MATERIAL, Message, Watch};
 use stanch_capture::{Replica, pages};
 use stanch_heap::levels::kind;
 use stanch_heap::protocol::{Levels, Order, Phase, Question, Stepping};
@@ -47,6 +47,8 @@ struct State {
     /// The live bytes after the latest collection, and how long it took.
     settled: Option<u64>,
     collection_seconds: f64,
+    /// What `seconds` was then.
+    collected_at: f64,
     /// When the devices were last read. None while no device is in use.
     devices_read: Option<Instant>,
     /// What the ledger cannot date, as it stood before the first step.
@@ -182,6 +184,7 @@ impl Meter {
             reported_level: 0,
             settled: None,
             collection_seconds: 0.0,
+            collected_at: 0.0,
             devices_read: None,
             undated_at_start: 0,
             first_step_left_payload: false,
@@ -292,8 +295,7 @@ impl State {
             let level =
                 |gauge: &mut Gauge| PyResult::Ok(gauge.read(levels.step, Vec::new(), true) + undated(host)?);
             let before = level(&mut self.gauge)?;
-            // A level that has not risen since the last collection has nothing to hide.
-            if self.settled.is_none_or(|settled| before > settled)
+            if self.settled.is_none_or(|settled| before > settled + self.rise_to_overlook())
                 || self.order.stacks == Some(0)
                 || self.order.explain_garbage
             {
@@ -325,6 +327,13 @@ impl State {
         Ok(())
     }
 
+    /// A level that has not risen since the last collection has nothing to hide. A program's early
+    /// checkpoints come faster than a large heap is collected, so there a rise too small for a doubt waits too.
+    fn rise_to_overlook(&self) -> u64 {
+        let is_costly = self.collection_seconds > f64::max(0.03, (self.seconds - self.collected_at) / 10.0);
+        if is_costly && self.phase.stepping != Stepping::Driven { MATERIAL } else { 0 }
+    }
+
     fn note_first_step(&mut self, host: &Host) -> PyResult<()> {
         let undated = undated(host)?;
         // One device block may have taken the place of another.
@@ -342,7 +351,7 @@ impl State {
         let parked = if explain { Some(Parked::new(self.context(host)?)) } else { None };
         let (before, started) = (payload()?, Instant::now());
         host.collect()?;
-        self.collection_seconds = started.elapsed().as_secs_f64();
+        (self.collection_seconds, self.collected_at) = (started.elapsed().as_secs_f64(), self.seconds);
         let freed = before.saturating_sub(payload()?);
         let outcome = match parked {
             None => return Ok(freed),
