@@ -232,7 +232,7 @@ ready.wait(), leave(640)
 
 
 def test_a_child_of_a_fork_among_busy_threads_gives_up_its_tables_too(run):
-    source = f"""
+    source = """
 import os, warnings, zlib
 warnings.simplefilter("ignore")
 def churn():
