@@ -104,6 +104,12 @@ void miss_decref(PyObject* value) {
     asm volatile("" : : "r"(scratch.data()) : "memory");
 }
 
+// As when a struct's padding is copied from the stack. A grad_fn's first fields point at its node.
+void copy_node_pointer(void** function) {
+    static void* volatile padded = std::malloc(64);
+    std::memcpy(padded, function + 2, 2 * sizeof(void*));
+}
+
 void lose_block(size_t size, int with_new) {
     void* block = with_new ? new char[size] : std::malloc(size);
     std::memset(block, 1, size);

@@ -58,6 +58,21 @@ def test_the_marked_links_free_what_was_promised(run, seed):
         assert freed([finding]) >= 0.98 * finding["bytes"], finding
 
 
+def test_a_stale_pointer_to_an_autograd_node_is_no_holder(run, torch_python, holders):
+    work = """
+        import ctypes, os, torch
+
+        layer, totals = torch.nn.Linear(512, 512), {"loss": 0}
+
+        def step():
+            hidden = layer(torch.randn(512, 512)).tanh()
+            totals["loss"] = hidden.square().mean()
+            ctypes.PyDLL(os.environ["HOLDERS"]).copy_node_pointer(ctypes.py_object(hidden.grad_fn))
+    """
+    finding = run.function(work, "--check=release", python=torch_python, env=holders).leak()
+    assert [link["edge"] for path in finding["paths"] for link in path if link.get("cut")] == ["['loss']"]
+
+
 def test_an_autograd_graph_goes_with_its_link(run, torch_python):
     work = """
         import torch

@@ -56,6 +56,11 @@ impl CxxClass {
         self.is_counted && half_word(block + WORD) == 0
     }
 
+    /// Where in a block of this class the object starts. `make_shared` puts it after the counts.
+    pub fn object_in(&self, block: usize) -> usize {
+        if self.is_counted && self.family != Family::Counter { block + 2 * WORD } else { block }
+    }
+
     pub fn is_view(&self) -> bool {
         self.mangled.contains("ViewMeta")
     }
@@ -70,6 +75,21 @@ impl CxxClass {
         let short = name.strip_prefix("torch::autograd::").and_then(|name| name.rsplit("::").next());
         short.unwrap_or(name).to_owned()
     }
+}
+
+/// Whether an object's class, or one in its line of first bases, has this mangled name.
+pub fn is_instance(object: usize, mangled: &str, libraries: &Libraries) -> bool {
+    let in_library = |address: usize| libraries.containing(address).map(|_| address);
+    let name = |information: usize| in_library(word(information + WORD)).map(c_string);
+    let first_base =
+        |&information: &usize| match name(in_library(word(in_library(word(information))? - WORD))?)?.as_str()
+        {
+            "N10__cxxabiv120__si_class_type_infoE" => in_library(word(information + 2 * WORD)),
+            "N10__cxxabiv121__vmi_class_type_infoE" => in_library(word(information + 3 * WORD)),
+            _ => None,
+        };
+    let own = in_library(word(object)).and_then(|vtable| in_library(word(vtable - WORD)));
+    std::iter::successors(own, first_base).take(32).filter_map(name).any(|name| name == mangled)
 }
 
 fn demangle(symbol: &str) -> String {

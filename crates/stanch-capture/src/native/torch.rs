@@ -53,9 +53,16 @@ impl Ownership {
     }
 }
 
-/// Of a `TensorImpl` or `StorageImpl`.
+/// Of a `TensorImpl`, a `StorageImpl` or an autograd node's counts.
 pub fn reference_count(implementation: usize) -> usize {
     half_word(implementation + WORD) as usize
+}
+
+pub const AUTOGRAD_NODE: &str = "N5torch8autograd4NodeE";
+
+/// Where an autograd node has its counts. Older ones are shared pointers, with a weak one to themselves.
+pub fn counts_of_node(node: usize) -> usize {
+    if word(node + WORD) == node { word(node + 2 * WORD) } else { node }
 }
 
 /// The fields of a tensor's or storage's Python object that may point at its C++ object.
