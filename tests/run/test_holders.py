@@ -203,3 +203,19 @@ def test_the_cause_is_the_same_after_the_code_moves(run):
 def test_variables_that_are_made_in_every_step_are_one_cause(run):
     source = "def step(): globals()[f'batch{len(globals())}'] = bytes(4000)"
     assert run.function(source, "--steps=200").leak()["cause"] == "work > *"
+
+
+def test_a_stale_pointer_in_stanch_s_own_meter_is_no_holder(run):
+    source = """
+        import ctypes
+        from stanch._native import Meter
+
+        meter = Meter("unused", False)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(meter))
+
+        def step():
+            lost = bytearray(1 << 20)
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(lost))
+            ctypes.c_void_p.from_address(id(meter) + Meter.__basicsize__ - 8).value = id(lost)
+    """
+    assert run.function(source, "--check=release").leak()["held_by"] == "nothing"
