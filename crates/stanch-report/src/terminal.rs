@@ -165,7 +165,7 @@ impl Screen {
     fn routes(&mut self, indent: usize, finding: &Finding, most: usize) {
         let routes: Vec<_> =
             finding.paths.iter().filter_map(|path| Some((path.as_slice(), Route::of(path)?))).collect();
-        let mark = format!("<- {}", wording::cut_mark(finding.held_by, Route::cuts(finding).len()));
+        let mark = format!("<- {}", wording::cut_mark(finding, Route::cuts(finding).len()));
         let mut previous: Option<&Route> = None;
         for (index, (path, route)) in routes.iter().enumerate().take(most) {
             if let Some(hops) = &route.lead_in {

@@ -135,10 +135,12 @@ pub(crate) fn holder(finding: &Finding) -> Option<&'static str> {
 }
 
 /// What stands beside each of a finding's links to cut.
-pub(crate) fn cut_mark(held_by: HeldBy, cuts: usize) -> String {
-    match (held_by, cuts) {
+pub(crate) fn cut_mark(finding: &Finding, cuts: usize) -> String {
+    // Where rings overlap, the link to cut may lie on the way from them to the memory.
+    let is_on_first_route = finding.paths.iter().take(1).flatten().any(|link| link.cut);
+    match (finding.held_by, cuts) {
         (HeldBy::CopyOnWrite, _) => "the workers touch these".to_owned(),
-        (HeldBy::Cycle, ..=1) => "this closes the ring".to_owned(),
+        (HeldBy::Cycle, ..=1) if is_on_first_route => "this closes the ring".to_owned(),
         (_, ..=1) => "this keeps them".to_owned(),
         _ => format!("one of {cuts} links that must all be cut"),
     }

@@ -71,7 +71,7 @@ impl Component {
         let is_ring = self.members.len() > 1 || graph.strength(head, head).is_some();
         // Untyped blocks that point at each other are a linked list, not a ring of owners.
         let fate = match (is_ring, has_objects) {
-            (true, true) if self.hidden_link(graph).is_none() => Fate::Garbage,
+            (true, true) if self.hidden_links(graph).next().is_none() => Fate::Garbage,
             (true, true) => Fate::Trapped,
             (true, false) if typed.next().is_some() => Fate::Trapped,
             _ => Fate::Lost,
@@ -79,10 +79,10 @@ impl Component {
         (fate, head)
     }
 
-    /// A reference to one of its objects that the collector does not know of.
-    pub fn hidden_link(&self, graph: &Graph) -> Option<(NodeId, NodeId)> {
+    /// For each member that has one, a reference to one of its objects that the collector does not know of.
+    pub fn hidden_links(&self, graph: &Graph) -> impl Iterator<Item = (NodeId, NodeId)> {
         let members: FxHashSet<_> = self.members.iter().copied().collect();
-        self.members.iter().find_map(|&from| {
+        self.members.iter().filter_map(move |&from| {
             let hidden = graph.edges.of(from).iter().filter(|edge| edge.strength() != Strength::Exact);
             let mut targets = hidden.map(|edge| edge.node()).filter(|to| members.contains(to));
             targets.find(|&to| graph.node(to).kind == Kind::Object).map(|to| (from, to))

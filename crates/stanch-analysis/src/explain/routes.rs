@@ -164,8 +164,9 @@ pub fn from_ring(
 ) -> Vec<Trail> {
     let graph = survey.graph;
     let exit = path.iter().rposition(|node| ring.members.contains(node)).unwrap_or(0);
-    let hidden = ring.hidden_link(graph).filter(|_| fate == Fate::Trapped);
-    let round = match hidden {
+    let hidden: Vec<_> =
+        ring.hidden_links(graph).take(if fate == Fate::Trapped { NEAR } else { 0 }).collect();
+    let round = match hidden.first().copied() {
         Some((from, to)) if from != to => ring.route(graph, to, from).map(|route| [route, vec![to]].concat()),
         _ => ring.route(graph, path[exit], path[exit]),
     };
@@ -175,7 +176,13 @@ pub fn from_ring(
             (trail.steps[index].variable().is_none(), trail.steps[index - 1].name.role as u8)
         });
         let frees = |&index: &usize| ring.falls_apart(graph, trail.steps[index].edge, path[exit]);
-        if let Some(index) = candidates.into_iter().take(16).find(frees) {
+        // Once the hidden references have gone, the collector takes the other rings, such as a class's own.
+        let uncovers = |&index: &usize| {
+            (1..NEAR).contains(&hidden.len())
+                && hidden.iter().all(|&(from, _)| ring.falls_apart(graph, trail.steps[index].edge, from))
+        };
+        let likely = || candidates.iter().copied().take(16);
+        if let Some(index) = likely().find(frees).or_else(|| likely().find(uncovers)) {
             trail.steps[index].cut = true;
         }
         trail

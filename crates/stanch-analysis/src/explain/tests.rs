@@ -260,6 +260,23 @@ fn only_a_ring_that_the_collector_cannot_see_is_growth() {
 }
 
 #[test]
+fn a_hidden_ring_among_visible_ones_is_cut_where_the_collector_can_take_over() {
+    let mut heap = Sketch::default();
+    heap.root("module a", Root::OwnCode);
+    let [model, validator, order] = ["Model", "Validator", "Order"].map(|name| heap.object(name, 1));
+    let storage = heap.storage(1);
+    heap.attribute(model, "order", order);
+    heap.attribute(order, "model", model);
+    heap.attribute(model, "validator", validator);
+    heap.pointer(validator, model, Strength::Scanned);
+    heap.attribute(model, "weight", storage);
+    assert_eq!(
+        routes(&heap.survivor(storage)),
+        ["Model CUT.validator Validator ~ Model", "Model .weight float32[256]"]
+    );
+}
+
+#[test]
 fn a_chain_of_a_million_links_is_folded() {
     let mut heap = Sketch::default();
     let module = heap.root("module train", Root::OwnCode);

@@ -21,7 +21,7 @@ pub(super) fn card(finding: &Finding, number: Option<usize>) -> String {
     card += &format!("<p class=faint>{}</p>", escape(&(wording::amount(finding) + &processes)));
 
     let cuts = Route::cuts(finding);
-    let mark = wording::cut_mark(finding.held_by, cuts.len());
+    let mark = wording::cut_mark(finding, cuts.len());
     for subject in &cuts {
         card += &format!(
             "<p class=link><code>{}</code> <span class=cut>&larr; {mark}</span></p>",
