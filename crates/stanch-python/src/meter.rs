@@ -295,8 +295,11 @@ impl State {
             let level =
                 |gauge: &mut Gauge| PyResult::Ok(gauge.read(levels.step, Vec::new(), true) + undated(host)?);
             let before = level(&mut self.gauge)?;
+            // A capture knows the garbage of a few steps for what it is, but not that of a whole stretch.
+            let is_fresh =
+                self.seconds - self.collected_at < self.seconds / 16.0 && self.rise_to_overlook() > 0;
             if self.settled.is_none_or(|settled| before > settled + self.rise_to_overlook())
-                || self.order.stacks == Some(0)
+                || (self.order.stacks == Some(0) && !is_fresh)
                 || self.order.explain_garbage
             {
                 // Imports and set-up leave garbage of their own, once.

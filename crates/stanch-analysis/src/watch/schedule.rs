@@ -26,6 +26,8 @@ pub struct Schedule {
     /// The step and the copied bytes at the latest capture of each sort.
     captured_at: u64,
     copied_at_capture: u64,
+    /// The bytes a step that called for the latest capture of growth.
+    captured_rate: f64,
     pub pending: usize,
     /// How many checkpoints have passed since there was enough evidence.
     overdue: u32,
@@ -201,6 +203,7 @@ impl Track {
             !wants_capture && (is_ripe || (is_flat && self.has_been_flat_long_enough()));
         if wants_capture {
             self.schedule.prepared = Some(Question::Growth(window));
+            self.schedule.captured_rate = movement.rate();
             let next = self.step
                 + if situation.is_time_up || self.is_in_danger(situation) {
                     1
@@ -232,7 +235,12 @@ impl Track {
         } else {
             movement.rising > 0.0 && step >= 64.max(3 * since)
         };
+        // A long rise that has not changed is captured at every second checkpoint.
+        let is_known = (256..since.saturating_mul(2) - since / 4).contains(&step)
+            && (movement.rate() - self.schedule.captured_rate).abs() < movement.rate() / 16.0
+            && growth::assess(self, situation.settings, situation.host_room, false).is_explained;
         is_due
+            && !is_known
             && situation.pending < MOST_CAPTURES_AT_ONCE
             && (!is_minor || (grown >= (4 * MATERIAL) as f64 && step >= 32))
     }
