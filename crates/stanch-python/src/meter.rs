@@ -47,8 +47,8 @@ struct State {
     /// The live bytes after the latest collection, and how long it took.
     settled: Option<u64>,
     collection_seconds: f64,
-    /// What `seconds` was then.
-    collected_at: f64,
+    /// What `step` and `seconds` were then.
+    collected_at: (u64, f64),
     /// When the devices were last read. None while no device is in use.
     devices_read: Option<Instant>,
     /// What the ledger cannot date, as it stood before the first step.
@@ -85,6 +85,7 @@ impl Meter {
         let Some(mut state) = self.idle() else { return Ok(false) };
         state.phase = Phase { number: state.phase.number + 1, stepping, step, role };
         (state.step, state.seconds, state.is_announced, state.settled) = (0, 0.0, false, None);
+        state.collected_at = (0, 0.0);
         (state.epochs, state.gauge) = (Epochs::fresh(), Gauge::default());
         state.order =
             Order { next: 1, settle: stepping >= Stepping::Explicit, headroom: u64::MAX, ..Order::default() };
@@ -184,7 +185,7 @@ impl Meter {
             reported_level: 0,
             settled: None,
             collection_seconds: 0.0,
-            collected_at: 0.0,
+            collected_at: (0, 0.0),
             devices_read: None,
             undated_at_start: 0,
             first_step_left_payload: false,
@@ -296,8 +297,7 @@ impl State {
                 |gauge: &mut Gauge| PyResult::Ok(gauge.read(levels.step, Vec::new(), true) + undated(host)?);
             let before = level(&mut self.gauge)?;
             // A capture knows the garbage of a few steps for what it is, but not that of a whole stretch.
-            let is_fresh =
-                self.seconds - self.collected_at < self.seconds / 16.0 && self.rise_to_overlook() > 0;
+            let is_fresh = self.step - self.collected_at.0 <= self.step / 16 && self.rise_to_overlook() > 0;
             if self.settled.is_none_or(|settled| before > settled + self.rise_to_overlook())
                 || (self.order.stacks == Some(0) && !is_fresh)
                 || self.order.explain_garbage
@@ -333,7 +333,7 @@ impl State {
     /// A level that has not risen since the last collection has nothing to hide. A program's early
     /// checkpoints come faster than a large heap is collected, so there a rise too small for a doubt waits too.
     fn rise_to_overlook(&self) -> u64 {
-        let is_costly = self.collection_seconds > f64::max(0.03, (self.seconds - self.collected_at) / 10.0);
+        let is_costly = self.collection_seconds > f64::max(0.03, (self.seconds - self.collected_at.1) / 10.0);
         if is_costly && self.phase.stepping != Stepping::Driven { MATERIAL } else { 0 }
     }
 
@@ -354,7 +354,8 @@ impl State {
         let parked = if explain { Some(Parked::new(self.context(host)?)) } else { None };
         let (before, started) = (payload()?, Instant::now());
         host.collect()?;
-        (self.collection_seconds, self.collected_at) = (started.elapsed().as_secs_f64(), self.seconds);
+        self.collection_seconds = started.elapsed().as_secs_f64();
+        self.collected_at = (self.step, self.seconds);
         let freed = before.saturating_sub(payload()?);
         let outcome = match parked {
             None => return Ok(freed),
