@@ -4,15 +4,20 @@
 //! frame type's destructor, and calls the listener for the frames that are watched. The call has left its thread's
 //! stack by then, and a capture learns of it from [`CopyMemory::stack_of`].
 //!
-//! A frame that a traceback keeps is heard when that goes, which is also when its variables do.
+//! A frame that a traceback keeps is heard when that goes. Its variables go with it, unless `frame.clear()` or
+//! the collector has dropped them earlier.
+//!
+//! Frames are watched by address, so the hook must see every frame go, or a later one would be taken for a watched
+//! one. It therefore stays in place while the type's own destructor runs, and takes over that one's [`Trashcan`].
 
 use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
-use pyo3::ffi::{self, PyObject};
+use pyo3::ffi::{self, PyObject, PyThreadState};
 use pyo3::prelude::*;
 use stanch_abi::cpython::offset;
 
@@ -23,7 +28,39 @@ use crate::tracer::{Event, Listener};
 /// Each frame that is freed is compared with all of these. Few programs nest their loops in more calls.
 const MOST_WATCHED: usize = 8;
 
-type Destructor = unsafe extern "C" fn(*mut PyObject);
+/// A finaliser may let go of the GIL, and at shutdown the interpreter then ends a daemon thread by unwinding it.
+type Destructor = unsafe extern "C-unwind" fn(*mut PyObject);
+
+/// The interpreter's guard of the C stack against a long chain of objects, which puts off those that nest too deeply.
+/// A destructor uses it only while it finds itself in the type.
+#[derive(Clone, Copy)]
+struct Trashcan {
+    /// Nonzero if it has put the object off, and will call the type's destructor for it again.
+    begin: unsafe extern "C" fn(*mut PyThreadState, *mut PyObject) -> c_int,
+    end: unsafe extern "C-unwind" fn(*mut PyThreadState),
+}
+
+impl Trashcan {
+    /// The functions are looked up, since the extension also loads into versions that lack them.
+    fn find() -> Option<Self> {
+        // SAFETY: these are their signatures in 3.10 and 3.11, and neither pointer is null. A failed look-up leaves
+        // an error behind.
+        unsafe {
+            let find =
+                |name: &CStr| Some(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr())).filter(|it| !it.is_null());
+            let found = find(c"_PyTrash_begin").zip(find(c"_PyTrash_end"));
+            libc::dlerror();
+            found.map(|(begin, end)| Self { begin: function_at(begin), end: function_at(end) })
+        }
+    }
+}
+
+/// # Safety
+/// `F` must be the type of a pointer to the function at this address.
+unsafe fn function_at<F>(address: *mut c_void) -> F {
+    // SAFETY: a pointer to a function has the size and the value of its address.
+    unsafe { std::mem::transmute_copy(&address) }
+}
 
 unsafe extern "C" {
     /// It is outside the limited API. It makes the caller's frame object if there is none yet.
@@ -32,8 +69,7 @@ unsafe extern "C" {
 
 // The GIL orders every access to these.
 static WATCHED: [AtomicUsize; MOST_WATCHED] = [const { AtomicUsize::new(0) }; MOST_WATCHED];
-static ORIGINAL: AtomicUsize = AtomicUsize::new(0);
-static IS_HOOKED: AtomicBool = AtomicBool::new(false);
+static ORIGINAL: OnceLock<(Destructor, Trashcan)> = OnceLock::new();
 static LISTENER: Mutex<Option<Py<PyAny>>> = Mutex::new(None);
 
 thread_local! {
@@ -48,6 +84,11 @@ pub fn watch<L: Listener>(listener: &Bound<L>, is_wanted: impl Fn(&Bound<PyAny>)
         return;
     }
     let py = listener.py();
+    if ORIGINAL.get().is_none() {
+        let Some(trashcan) = Trashcan::find() else { return };
+        // SAFETY: the field lies in the interpreter's static data, and the GIL is held.
+        ORIGINAL.get_or_init(|| (unsafe { destructor_field().read() }, trashcan));
+    }
     // SAFETY: the GIL is held. The first function lends its frame, and the second gives a reference to one.
     let frames = unsafe {
         let innermost = Bound::from_borrowed_ptr_or_opt(py, ffi::PyEval_GetFrame().cast());
@@ -63,17 +104,12 @@ pub fn watch<L: Listener>(listener: &Bound<L>, is_wanted: impl Fn(&Bound<PyAny>)
         place.store(wanted.pop().map_or(0, |frame| frame.as_ptr() as usize), Relaxed);
     }
     let _earlier = LISTENER.lock().map(|mut own| own.replace(listener.clone().into_any().unbind()));
-    if ORIGINAL.load(Relaxed) == 0 {
-        // SAFETY: the field lies in the interpreter's static data, and the GIL is held.
-        ORIGINAL.store(unsafe { destructor_field().read() }, Relaxed);
-    }
-    IS_HOOKED.store(true, Relaxed);
-    set_destructor(py, on_free::<L> as Destructor as usize);
+    set_destructor(py, on_free::<L>);
 }
 
 pub fn stop(py: Python) {
-    if IS_HOOKED.swap(false, Relaxed) {
-        set_destructor(py, ORIGINAL.load(Relaxed));
+    if let Some(&(original, _)) = ORIGINAL.get() {
+        set_destructor(py, original);
         let _listener = LISTENER.lock().map(|mut own| own.take());
     }
 }
@@ -90,11 +126,11 @@ impl CopyMemory {
     }
 }
 
-fn destructor_field() -> *mut usize {
-    (frame_type() + offset::TYPE_DEALLOC) as *mut usize
+fn destructor_field() -> *mut Destructor {
+    (frame_type() + offset::TYPE_DEALLOC) as *mut Destructor
 }
 
-fn set_destructor(_: Python, function: usize) {
+fn set_destructor(_: Python, function: Destructor) {
     // SAFETY: the frame type is writable static data, and the interpreter reads this field only with the GIL.
     unsafe { destructor_field().write(function) };
 }
@@ -108,22 +144,25 @@ fn parts<'py>(object: &Bound<'py, PyAny>) -> Option<(usize, Bound<'py, PyAny>)> 
     }
 }
 
-unsafe extern "C" fn on_free<L: Listener>(frame: *mut PyObject) {
-    // SAFETY: the interpreter calls this with the GIL held, for a frame object that is still whole. The hook is
-    // set only after `ORIGINAL` has the type's own destructor.
+unsafe extern "C-unwind" fn on_free<L: Listener>(frame: *mut PyObject) {
+    // The hook is set only after this is.
+    let Some(&(original, trashcan)) = ORIGINAL.get() else { return };
+    // SAFETY: the interpreter calls this with the GIL held, for a frame object with no reference left. A watched one
+    // is still whole, since it is heard before the trashcan can put it off. The trashcan wants it untracked, and the
+    // type's destructor accepts that.
     unsafe {
-        let py = Python::assume_attached();
+        let thread = ffi::PyThreadState_Get();
         if let Some(place) = WATCHED.iter().find(|place| place.load(Relaxed) == frame as usize) {
             place.store(0, Relaxed);
-            if hear_end::<L>(frame) {
+            // Under any other thread state, such as a subinterpreter's, pyo3 would wait for the GIL that it has.
+            if thread == ffi::PyGILState_GetThisThreadState() && hear_end::<L>(frame) {
                 return;
             }
         }
-        // It guards the C stack against a long chain of frames only while it finds itself in the type.
-        set_destructor(py, ORIGINAL.load(Relaxed));
-        std::mem::transmute::<usize, Destructor>(ORIGINAL.load(Relaxed))(frame);
-        if IS_HOOKED.load(Relaxed) {
-            set_destructor(py, on_free::<L> as Destructor as usize);
+        ffi::PyObject_GC_UnTrack(frame.cast());
+        if (trashcan.begin)(thread, frame) == 0 {
+            original(frame);
+            (trashcan.end)(thread);
         }
     }
 }
