@@ -146,14 +146,23 @@ impl Adjacency {
         &self.edges[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
     }
 
+    /// Those that have not been [removed](Self::remove), for a reader to whom a loop means something.
+    pub fn remaining(&self, node: NodeId) -> impl Iterator<Item = &Edge> {
+        self.of(node).iter().filter(move |&&edge| edge != Self::removed(node))
+    }
+
+    /// Closing a gap would move every later edge, so a removed one stays as a doubtful loop, which holds nothing.
+    fn removed(from: NodeId) -> Edge {
+        Edge::new(from, Strength::Doubtful)
+    }
+
     fn replace(&mut self, from: NodeId, to: NodeId, new: Edge) {
         let range = self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize;
         self.edges[range].iter_mut().filter(|edge| edge.node() == to).for_each(|edge| *edge = new);
     }
 
-    /// Turns the edges between two nodes into loops, which hold nothing.
     pub fn remove(&mut self, from: NodeId, to: NodeId) {
-        self.replace(from, to, Edge::new(from, Strength::Doubtful));
+        self.replace(from, to, Self::removed(from));
     }
 
     pub fn doubt(&mut self, from: NodeId, to: NodeId) {
@@ -174,10 +183,10 @@ impl Adjacency {
         }
     }
 
-    /// Turns every edge that leaves a node into a loop.
+    /// Removes every edge that leaves a node.
     pub fn remove_all(&mut self, from: NodeId) {
         self.edges[self.starts[from as usize] as usize..self.starts[from as usize + 1] as usize]
-            .fill(Edge::new(from, Strength::Doubtful));
+            .fill(Self::removed(from));
     }
 
     pub fn node_count(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use stanch_heap::graph::{Edge, Graph, Kind, Mark, NodeId, Strength};
+use stanch_heap::graph::{Graph, Kind, Mark, NodeId, Strength};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Fate {
@@ -57,11 +57,6 @@ pub fn components(graph: &Graph, include: impl Fn(NodeId) -> bool) -> Vec<Compon
     found
 }
 
-/// An edge that a capture takes out, such as one into an arena, stays behind as a doubtful loop.
-fn is_removed(from: NodeId, edge: &Edge) -> bool {
-    *edge == Edge::new(from, Strength::Doubtful)
-}
-
 impl Component {
     /// Why it is still alive, and the member that stands for it.
     pub fn fate(&self, graph: &Graph) -> (Fate, NodeId) {
@@ -75,8 +70,7 @@ impl Component {
         let first_typed = || typed().min_by_key(|&node| (graph.node(node).class, graph.node(node).size));
         let head = objects().next().or_else(first_typed).unwrap_or(self.members[0]);
         let has_objects = objects().next().is_some();
-        let is_cycle = self.members.len() > 1
-            || graph.edges.of(head).iter().any(|it| it.node() == head && !is_removed(head, it));
+        let is_cycle = self.members.len() > 1 || graph.edges.remaining(head).any(|edge| edge.node() == head);
         // Untyped blocks that point at each other are a linked list, not a cycle of owners.
         let fate = match (is_cycle, has_objects) {
             (true, true) if self.hidden_links(graph).next().is_none() => Fate::Garbage,
@@ -91,8 +85,7 @@ impl Component {
     pub fn hidden_links(&self, graph: &Graph) -> impl Iterator<Item = (NodeId, NodeId)> {
         let members: FxHashSet<_> = self.members.iter().copied().collect();
         self.members.iter().filter_map(move |&from| {
-            let edges = graph.edges.of(from).iter();
-            let hidden = edges.filter(|edge| edge.strength() != Strength::Exact && !is_removed(from, edge));
+            let hidden = graph.edges.remaining(from).filter(|edge| edge.strength() != Strength::Exact);
             let mut targets = hidden.map(|edge| edge.node()).filter(|to| members.contains(to));
             targets.find(|&to| graph.node(to).kind == Kind::Object).map(|to| (from, to))
         })
@@ -104,7 +97,7 @@ impl Component {
             let mut parents: FxHashMap<_, _> = self.members.iter().map(|&member| (member, None)).collect();
             let mut queue = VecDeque::from([start]);
             while let Some(from) = queue.pop_front() {
-                for edge in graph.edges.of(from).iter().filter(|edge| edge.strength() <= weakest) {
+                for edge in graph.edges.remaining(from).filter(|edge| edge.strength() <= weakest) {
                     if edge.node() == end {
                         let back = std::iter::successors(Some(from), |&node| {
                             parents[&node].filter(|_| node != start)
