@@ -22,6 +22,12 @@ def test_a_baseline_does_not_make_a_crash_clean(run):
     assert crashed.report["notes"][0] == "The workload exited with status 1."
 
 
+def test_a_baseline_does_not_make_too_few_steps_clean(run):
+    flags = ["--check=growth,release", "--baseline=leaks.txt"]
+    assert run.function(KEEPS, *flags, "--update-baseline").status == 0
+    assert kinds(run.function(KEEPS, *flags, "--steps=2")) == ["too-few-steps"]
+
+
 def test_a_leak_lists_its_doubts_too(run):
     result = run.program(LEAK + "raise SystemExit(3)")
     assert result.leak()["cause"] == "main > kept"

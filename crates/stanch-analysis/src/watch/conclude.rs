@@ -241,12 +241,8 @@ impl Watch {
         } else {
             processes.iter().map(steps).max().unwrap_or(0)
         };
-        // After a failure, thin evidence is no news.
-        if most < FEWEST_STEPS_FOR_CLEAN
-            && !has_failed
-            && report.findings.is_empty()
-            && self.settings.checks.contains(&Check::Growth)
-        {
+        // After a failure, thin evidence is no news. Beside a finding it is, since a baseline may accept that.
+        if most < FEWEST_STEPS_FOR_CLEAN && !has_failed && self.settings.checks.contains(&Check::Growth) {
             report.add_doubt(Doubt::TooFewSteps(most));
         }
     }
