@@ -8,7 +8,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use stanch_heap::graph::{Kind, Mark, NodeId};
-use stanch_heap::names::Names;
+use stanch_heap::names::{Names, NodeKind, NodeName};
 
 use super::allocation_sites::AllocationSites;
 use super::survey::{CROWDED, Survey};
@@ -30,8 +30,14 @@ impl Survey<'_> {
     pub fn groups(&self, names: &dyn Names, check: Check) -> Vec<Group> {
         const NO_GROUP: u32 = u32::MAX;
         let sites = AllocationSites::new(self, names, check);
-        let mut keys =
-            Keys { survey: self, sites, check, shapes: FxHashMap::default(), slots: FxHashMap::default() };
+        let mut keys = Keys {
+            survey: self,
+            names,
+            sites,
+            check,
+            shapes: FxHashMap::default(),
+            slots: FxHashMap::default(),
+        };
         let mut group_of = vec![NO_GROUP; self.graph.nodes.len()];
         let mut by_key = FxHashMap::default();
         let mut groups: Vec<Group> = Vec::new();
@@ -54,6 +60,7 @@ impl Survey<'_> {
 
 struct Keys<'s, 'g> {
     survey: &'s Survey<'g>,
+    names: &'s dyn Names,
     sites: AllocationSites,
     check: Check,
     shapes: FxHashMap<NodeId, u64>,
@@ -96,7 +103,13 @@ impl Keys<'_, '_> {
         for &node in unknown.iter().rev() {
             let own = graph.node(node);
             let shape = match (tree.parent(node), orphans.get(&node)) {
-                (None, None) => FxBuildHasher.hash_one(node),
+                (None, None) => match self.names.node(node) {
+                    // Any number of threads may run one function, and only so many groups are described.
+                    NodeName { kind: NodeKind::Frame, name, file, .. } if self.check == Check::Growth => {
+                        FxBuildHasher.hash_one((name, file))
+                    }
+                    _ => FxBuildHasher.hash_one(node),
+                },
                 (None, Some((fate, cycle))) => {
                     // A class that is made anew in each step must not set the cycles of a growing leak apart.
                     let members = cycle.members.iter().filter(|_| self.check != Check::Growth);

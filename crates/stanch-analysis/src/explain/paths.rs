@@ -163,11 +163,12 @@ pub fn other_anchors(survey: &Survey, node: NodeId) -> Vec<(NodeId, NodeId)> {
 
 /// Adds the paths of another part of one cause that have a link to cut of their own.
 pub fn add_other_cuts(paths: &mut Vec<Vec<Link>>, others: Vec<Vec<Link>>) {
-    // Indices differ between the parts of one cause, and names do not.
-    let up_to_cut = |path: &[Link]| -> Option<(Node, Vec<Label>)> {
+    // Indices and the threads of frames differ between the parts of one cause, and names do not.
+    let up_to_cut = |path: &[Link]| -> Option<(Option<Node>, Vec<Label>)> {
         let links = &path[..=path.iter().position(|link| link.cut)?];
         let names = links.iter().filter_map(Link::label).filter(|label| !matches!(label, Label::Item(_)));
-        Some((links[0].node.clone(), names.cloned().collect()))
+        let root = Some(links[0].node.clone()).filter(|root| root.kind != NodeKind::Frame);
+        Some((root, names.cloned().collect()))
     };
     for other in others {
         let Some((root, names)) = up_to_cut(&other) else { continue };
