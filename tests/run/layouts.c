@@ -3,6 +3,7 @@
 #define Py_BUILD_CORE 1
 #include <Python.h>
 #include <frameobject.h>
+#include <opcode.h>
 #include <structmember.h>
 
 #define SINCE(minor) (PY_MINOR_VERSION >= (minor))
@@ -107,6 +108,8 @@ static void frames(void) {
     FIELD("code_start", PyCodeObject, co_code_adaptive);
     FIELD("code_slot_names[0]", PyCodeObject, co_localsplusnames);
     FIELD("offset::FRAME_OBJECT_FRAME", PyFrameObject, f_frame);
+    ABSENT("offset::FRAME_OBJECT_STATE");
+    ABSENT("value::FRAME_SUSPENDED");
     FIELD("offset::FRAME_CHUNK_PREVIOUS", _PyStackChunk, previous);
     FIELD("offset::FRAME_CHUNK_SIZE", _PyStackChunk, size);
     FIELD("thread_chunk", PyThreadState, datastack_chunk);
@@ -137,6 +140,8 @@ static void frames(void) {
     FIELD("code_slot_names[2]", PyCodeObject, co_freevars);
     NUMBER("size::FRAME_POINTERS", END_OF(PyFrameObject, f_locals));
     ABSENT("offset::FRAME_OBJECT_FRAME");
+    FIELD("offset::FRAME_OBJECT_STATE", PyFrameObject, f_state);
+    NUMBER("value::FRAME_SUSPENDED", (unsigned char)FRAME_SUSPENDED);
     ABSENT("offset::FRAME_CHUNK_PREVIOUS");
     ABSENT("offset::FRAME_CHUNK_SIZE");
     ABSENT("size::FRAME_CHUNK");
@@ -153,6 +158,9 @@ int main(void) {
 #if !SINCE(12)
     FIELD("thread_tracer[0]", PyThreadState, c_tracefunc);
     FIELD("thread_tracer[1]", PyThreadState, c_traceobj);
+    NUMBER("value::YIELD_OPCODE", YIELD_VALUE);
+#else
+    ABSENT("value::YIELD_OPCODE");
 #endif
     NUMBER("size::CODE_UNIT", sizeof(_Py_CODEUNIT));
     NUMBER("value::TRACE_CALL", PyTrace_CALL);

@@ -111,6 +111,27 @@ def test_full_caches_whose_items_are_all_replaced_are_clean(attach):
     attach.assert_ends_well(job)
 
 
+MADE_ANEW_ONCE = """
+import time
+buffer = bytearray(40 << 20)
+for n in range(1500):
+    if n == 100:
+        pause()
+    if n == 700:
+        buffer = buffer * {factor}
+    time.sleep(0.001)
+pause()
+"""
+
+
+def test_a_buffer_that_doubles_once_in_a_visit_is_not_called_clean(attach):
+    assert "job > buffer gained 40" in attach.follow(attach.job(MADE_ANEW_ONCE.format(factor=2))).doubt()
+
+
+def test_a_buffer_that_is_replaced_once_in_a_visit_is_clean(attach):
+    attach.follow(attach.job(MADE_ANEW_ONCE.format(factor=1))).assert_clean()
+
+
 def test_buffers_from_before_the_visit_are_counted_with_the_new_ones(attach):
     source = """
         import time

@@ -221,10 +221,64 @@ def test_a_function_with_explicit_steps_is_looked_at_before_its_variables_go(run
     assert run.program(source, python=python).leak()["cause"] == "main > late"
 
 
+@pytest.mark.parametrize("end", ["return", "asyncio.current_task().cancel(); await asyncio.sleep(10)"])
+def test_a_coroutine_is_looked_at_before_its_variables_go(run, python, end):
+    source = LATE_LEAK.format(set_up="import asyncio, contextlib", step="await asyncio.sleep(0)", end=end)
+    source = source.replace("def main", "async def main").replace(
+        "    main()", "    with contextlib.suppress(asyncio.CancelledError): asyncio.run(main())"
+    )
+    assert run.program(source, python=python).leak()["cause"] == "main > late"
+
+
 def test_a_training_function_is_looked_at_before_its_variables_go(run, torch_python):
     set_up = "import torch; optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)"
     source = LATE_LEAK.format(set_up=set_up, step="optimizer.step()", end="return")
     assert run.program(source, python=torch_python).leak()["cause"] == "main > late"
+
+
+def test_a_frame_that_goes_inside_another_leaves_nothing_to_mistake_a_subinterpreters_for(run, python):
+    source = """
+        import faulthandler, sys, stanch
+        faulthandler.dump_traceback_later(60, exit=True)
+        module = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+        other = module.create()
+        def inner():
+            return sys._getframe()
+        def train():
+            for _ in range(50):
+                stanch.step()
+            return inner()
+        FRAMES_OF_MANY_SIZES = '''if True:
+            import sys
+            frames = []
+            for count in range(8):
+                exec("def own(): " + "".join(f"v{n} = 0; " for n in range(count)) + "return sys._getframe()")
+                frames += [own() for _ in range(3000)]
+            del frames
+        '''
+        train()
+        module.run_string(other, FRAMES_OF_MANY_SIZES)
+        module.destroy(other)
+    """
+    assert run.program(source, python=python).report["ended"] == "The program ran to its end."
+
+
+def test_a_long_chain_of_frames_is_freed_without_filling_the_stack(run, python):
+    source = """
+        import sys, stanch
+        def link(earlier):
+            return sys._getframe()
+        def train():
+            for _ in range(50):
+                stanch.step()
+            chain = None
+            for _ in range(300_000):
+                chain = link(chain)
+            del chain
+            stanch.step()
+        train()
+    """
+    assert run.program(source, python=python).report["ended"] == "The program ran to its end."
 
 
 def test_a_coroutine_that_goes_on_is_not_called_again(run, python):

@@ -207,6 +207,8 @@ pub mod offset {
         EXCEPTION_ARGS = 24;
         /// From a frame object to its frame, where the two are not one.
         FRAME_OBJECT_FRAME = 24;
+        /// Only where they are one.
+        FRAME_OBJECT_STATE = 108;
         FRAME_CHUNK_PREVIOUS = 0;
         FRAME_CHUNK_SIZE = 8;
     }
@@ -265,6 +267,9 @@ pub mod value {
         /// Bits of a string's state. A compact one has its characters in its own block.
         TEXT_COMPACT = 1 << 5;
         TEXT_ASCII = 1 << 6;
+        /// How a frame shows that it stops at a `yield` or an `await`: by its state on 3.10, and its opcode on 3.11.
+        FRAME_SUSPENDED = 255;
+        YIELD_OPCODE = 86;
         TRACE_CALL = 0;
         TRACE_LINE = 2;
         TRACE_RETURN = 3;

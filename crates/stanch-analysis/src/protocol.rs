@@ -150,6 +150,8 @@ pub enum Occasion {
     FrameEnding,
     /// The same, for one in which most of the steps so far were taken. For its variables this is the last look.
     LongFrameEnding,
+    /// An event loop in which most of the steps so far were taken has stopped. Its tasks are about to be cancelled.
+    EventLoopEnding,
     /// The program's exit handlers are about to run. What they free goes only because the process ends.
     Exiting,
     /// The process is about to end.
@@ -158,7 +160,7 @@ pub enum Occasion {
 
 impl Occasion {
     pub fn is_frame_ending(self) -> bool {
-        matches!(self, Self::FrameEnding | Self::LongFrameEnding)
+        matches!(self, Self::FrameEnding | Self::LongFrameEnding | Self::EventLoopEnding)
     }
 }
 

@@ -30,7 +30,7 @@ pub enum Event {
     Line {
         offset: isize,
     },
-    /// A return, or an exception.
+    /// A return or an exception, but no `yield` or `await`.
     End,
 }
 
@@ -97,7 +97,7 @@ unsafe extern "C" fn trace<L: Listener>(
     listener: *mut PyObject,
     frame: *mut PyObject,
     event: c_int,
-    _: *mut c_void,
+    result: *mut c_void,
 ) -> c_int {
     if ![TRACE_CALL, TRACE_LINE, TRACE_RETURN].map(c_int::from).contains(&event) {
         return 0;
@@ -112,6 +112,8 @@ unsafe extern "C" fn trace<L: Listener>(
             let event = match event as u8 {
                 TRACE_CALL if frame.is_resuming() => Event::Resume,
                 TRACE_CALL => Event::Start,
+                // With no result, an exception was thrown into it where it waited.
+                TRACE_RETURN if !result.is_null() && frame.is_suspending() => return,
                 TRACE_RETURN => Event::End,
                 _ => Event::Line { offset: frame.instruction_offset() },
             };

@@ -51,6 +51,10 @@ pub trait Names {
     fn may_be_reused(&self, _node: NodeId) -> bool {
         false
     }
+    /// Whether it is a coroutine that has yet to finish.
+    fn is_waiting_coroutine(&self, _node: NodeId) -> bool {
+        false
+    }
     /// The functions that a compiler has compiled more than once.
     fn recompiled(&self) -> Vec<Recompiled> {
         Vec::new()

@@ -49,6 +49,9 @@ pub struct Gains {
     pub is_garbage: bool,
     /// Its root is a running frame, so it goes when that returns.
     pub is_in_frame: bool,
+    /// Its items are, or lead to, coroutines that have yet to finish.
+    #[serde(default)]
+    pub has_coroutines: bool,
 }
 
 impl Gains {
@@ -76,6 +79,7 @@ impl Gains {
         self.descriptors += other.descriptors;
         self.are_numbers &= other.are_numbers;
         self.is_garbage &= other.is_garbage;
+        self.has_coroutines |= other.has_coroutines;
     }
 }
 
@@ -194,6 +198,8 @@ fn gains(survey: &Survey, group: &Group) -> Gains {
     let is_bare = |node: &&NodeId| graph.node(**node).kind == Kind::Native && graph.node(**node).class == 0;
     let is_native_tree = class == 0 && anchors.iter().filter(is_bare).count() > 1;
     let bytes_an_item = if count > 1 && !is_native_tree { by_epoch.values().sum::<u64>() / count } else { 0 };
+    // Young items may hang on an old part of a cycle.
+    let orphan = survey.orphans.get(&tree.path(group.members[0])[0]);
     Gains {
         by_epoch: by_epoch.into_iter().collect(),
         tables,
@@ -207,7 +213,7 @@ fn gains(survey: &Survey, group: &Group) -> Gains {
         descriptors: group.members.iter().filter(|&&node| graph.has(node, Mark::OwnsDescriptor)).count()
             as u64,
         older: older_items * bytes_an_item,
-        is_garbage: survey.orphans.get(&group.members[0]).is_some_and(|(fate, _)| *fate == Fate::Garbage),
+        is_garbage: orphan.is_some_and(|(fate, _)| *fate == Fate::Garbage),
         ..Gains::default()
     }
 }
@@ -241,6 +247,7 @@ fn suspect(survey: &Survey, names: &dyn Names, mut gains: Gains, group: &Group) 
     let one_of_each: FxHashMap<_, _> = items.map(|node| (graph.node(node).class, node)).collect();
     gains.are_numbers = one_of_each.len() <= NUMBERS.len()
         && one_of_each.values().all(|&node| NUMBERS.contains(&names.node(node).name.as_str()));
+    gains.has_coroutines = one_of_each.values().any(|&node| names.is_waiting_coroutine(node));
     gains.is_in_frame = suspect.finding.starts_in_frame();
     suspect.bound = suspect.bound.or_else(|| old_items::bound(survey, names, group));
     suspect.finding.bytes = gains.bytes();

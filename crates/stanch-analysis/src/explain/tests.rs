@@ -323,12 +323,37 @@ fn a_hidden_cycle_among_visible_ones_is_cut_where_the_collector_can_take_over() 
 }
 
 #[test]
+fn young_items_of_an_old_cycle_of_garbage_are_garbage() {
+    let mut heap = Sketch::default();
+    heap.root("module a", Root::OwnCode);
+    let (batch, list) = (heap.object("Batch", 0), heap.object("list", 0));
+    heap.attribute(batch, "jobs", list);
+    for birth in 1..=4 {
+        let job = heap.object("Job", birth);
+        heap.item(list, job);
+        heap.attribute(job, "batch", batch);
+    }
+    assert!(growth(&heap.graph(), &heap, 0).list[0].gains.is_garbage);
+}
+
+#[test]
 fn a_lost_object_is_no_cycle_for_an_edge_that_was_taken_out() {
     let mut heap = Sketch::default();
     let (table, storage) = (heap.object("Table", 1), heap.storage(1));
     heap.pointer(table, table, Strength::Doubtful);
     heap.attribute(table, "data", storage);
     assert_eq!(heap.survivor(storage).finding.held_by, HeldBy::Nothing);
+}
+
+#[test]
+fn the_way_round_a_doubtful_cycle_is_not_an_edge_that_was_taken_out() {
+    let mut heap = Sketch::default();
+    let (table, column) = (heap.object("Table", 1), heap.object("Column", 1));
+    heap.pointer(table, table, Strength::Doubtful);
+    heap.attribute(table, "column", column);
+    heap.pointer(column, table, Strength::Doubtful);
+    let cycle = super::orphans::Component { members: vec![table, column] };
+    assert_eq!(cycle.shortest_path(&heap.graph(), table, table), Some(vec![table, column, table]));
 }
 
 #[test]

@@ -73,10 +73,12 @@ pub fn assess(
     let look = [Look {
         after: timeline.rows[0].epoch,
         epoch: timeline.rows[end].epoch,
+        event_loops_ended: 0,
         suspects: vec![suspect].into(),
     }];
     let available = limit.saturating_sub(floors[end] / WEIGHT).saturating_mul(WEIGHT);
-    let with = Circumstances { timeline: &timeline, available, ..*with };
+    // A pool opens all of its connections at once at any time of a life, so a visit changes nothing here.
+    let with = Circumstances { timeline: &timeline, available, is_visit: false, ..*with };
     match judge::judge(&history::histories(&look)[0], &with) {
         Judgement::Leak(growth) | Judgement::Unclear(growth, _) if is_set_up(&growth, &with) => {}
         Judgement::Leak(growth) => add_leak(resource, growth, owner, !looks.is_empty(), assessment),

@@ -11,6 +11,8 @@ pub struct Look {
     /// It covers what was born after the one epoch, and was taken at the end of the other.
     pub after: u16,
     pub epoch: u16,
+    /// How many event loops had stopped by then, and so may have had their tasks cancelled.
+    pub event_loops_ended: usize,
     pub suspects: Suspects,
 }
 
@@ -105,6 +107,16 @@ impl<'a> Sighting<'a> {
         })
     }
 
+    /// Whether its items are tasks that were still waiting when their event loop stopped, before this later look.
+    fn outlasted_event_loop(&self, later: &Look) -> bool {
+        self.gains().has_coroutines && self.look.event_loops_ended < later.event_loops_ended
+    }
+
+    /// What cancelled tasks leave behind is the start of another history, and no sign that the holder drops items.
+    fn was_cancelled_by(&self, later: &Sighting) -> bool {
+        self.outlasted_event_loop(later.look) && self.change_until(later) == Change::Replaced
+    }
+
     /// Whether a holder with another name has the same bytes from the same epochs.
     fn has_items_of(&self, earlier: &Sighting) -> bool {
         let after = self.look.after.max(earlier.look.after);
@@ -162,9 +174,11 @@ impl<'a> History<'a> {
             && !self.sightings.iter().any(had_them)
     }
 
-    /// Whether it goes with a frame. After that frame, a stale pointer may be the best path for a moment.
+    /// Whether it goes with a frame, as tasks do with that of their event loop. After that frame, a stale pointer may
+    /// be the best path for a moment.
     pub fn was_in_frame(&self) -> bool {
         self.sightings.iter().any(|sighting| sighting.gains().is_in_frame)
+            || self.gone_by().is_some_and(|look| self.latest().outlasted_event_loop(look))
     }
 
     /// The first look that missed it after its latest sighting.
@@ -234,6 +248,7 @@ pub fn histories(looks: &[Look]) -> Vec<History<'_>> {
                         .sightings
                         .iter()
                         .any(|seen| seen.suspect.finding.can_merge_with(&suspect.finding))
+                    && !history.latest().was_cancelled_by(&Sighting { look, suspect })
             };
             match histories.iter_mut().find(is_same) {
                 Some(history) => history.sightings.push(Sighting { look, suspect }),

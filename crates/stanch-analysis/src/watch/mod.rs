@@ -264,7 +264,7 @@ impl Watch {
         let is_parent = followed.process.role == Process::MAIN && !followed.is_function();
         let others = self.processes.iter().filter(|other| is_parent && !std::ptr::eq(*other, followed));
         let stints: Vec<_> = others.filter_map(|other| other.stint_for(followed)).collect();
-        followed.assess(self.settings.tolerance, self.free_on_host(), &stints)
+        followed.assess(&self.settings, self.free_on_host(), &stints)
     }
 
     /// The first few processes keep their lives, for the charts.

@@ -18,7 +18,7 @@ use super::probes::Probes;
 use super::scheduler::Scheduler;
 use super::tables::Tables;
 use super::timeline::Timeline;
-use super::unexplained;
+use super::{Settings, unexplained};
 use crate::explain::Suspect;
 use crate::protocol::{Answer, Capture, Progress, Question, Stepping};
 use crate::report::{CaptureError, Check, Doubt, Finding, Harmless, Note, Process, StepUnit, Traffic};
@@ -99,7 +99,8 @@ impl Followed {
             (Question::Copied, Ok(suspects)) => self.copied = suspects.list,
             (Question::Growth { after }, Ok(suspects)) => {
                 let place = self.looks.partition_point(|look| look.epoch < capture.epoch);
-                self.looks.insert(place, Look { after, epoch: capture.epoch, suspects });
+                let event_loops_ended = self.timeline.event_loops_ended_before(capture.epoch);
+                self.looks.insert(place, Look { after, epoch: capture.epoch, event_loops_ended, suspects });
             }
         }
     }
@@ -248,7 +249,8 @@ impl Followed {
             })
     }
 
-    pub fn assess(&self, tolerance: Option<u64>, free_on_host: u64, stints: &[Stint]) -> Assessment {
+    pub fn assess(&self, settings: &Settings, free_on_host: u64, stints: &[Stint]) -> Assessment {
+        let tolerance = settings.tolerance;
         if let Some(settled) = &self.settled {
             return settled.clone();
         }
@@ -265,6 +267,7 @@ impl Followed {
             work: &work,
             stints,
             is_function: self.is_function(),
+            is_visit: settings.is_attached,
             is_beside_leak: false,
             is_collector_on: self.is_collector_on,
             tolerance,

@@ -60,6 +60,8 @@ pub struct Timeline {
     exiting: Option<u16>,
     /// The epochs at whose ends a frame that steps ran inside was about to go.
     pub frame_ends: Vec<u16>,
+    /// Those of them at which an event loop stopped.
+    event_loop_ends: Vec<u16>,
     /// The fewest descriptors and threads that it has had.
     fewest: Option<Counts>,
     pub stages: Vec<Stage>,
@@ -75,6 +77,9 @@ impl Timeline {
         }
         if progress.occasion.is_frame_ending() {
             self.frame_ends.extend(progress.samples.last().map(|sample| sample.epoch));
+        }
+        if progress.occasion == Occasion::EventLoopEnding {
+            self.event_loop_ends.extend(progress.samples.last().map(|sample| sample.epoch));
         }
         self.fewest =
             progress.samples.iter().map(|sample| sample.counts).chain(self.fewest).reduce(Counts::lowest);
@@ -189,6 +194,10 @@ impl Timeline {
     /// The last row before the exit handlers, which are no part of the program's work.
     pub fn last_working_row(&self) -> usize {
         self.exiting.map_or(self.rows.len() - 1, |epoch| self.row_of(epoch))
+    }
+
+    pub fn event_loops_ended_before(&self, epoch: u16) -> usize {
+        self.event_loop_ends.partition_point(|&end| end < epoch)
     }
 
     /// The work that had been done by the end of each row.

@@ -35,6 +35,7 @@ use self::symbols::Symbols;
 use crate::extensions::{self, Extensions};
 use crate::heap::Heap;
 use crate::object::Object;
+use crate::python::Shape;
 
 /// Each of its tables is filled only as it is needed, since most captures name a few nodes or none.
 pub struct Namer<'a> {
@@ -150,6 +151,14 @@ impl Names for Namer<'_> {
 
     fn may_be_reused(&self, node: NodeId) -> bool {
         self.heap.object(node).is_some_and(|object| object.free_list().is_some())
+    }
+
+    /// One that has finished has let go of its frame, which from 3.11 on shows by the frame's function.
+    fn is_waiting_coroutine(&self, node: NodeId) -> bool {
+        let heap = self.heap;
+        let mut held = heap.graph.edges.of(node).iter().map(|edge| heap.shape(edge.node()));
+        heap.object(node).is_some_and(|object| object.class().name() == "coroutine")
+            && held.any(|shape| matches!(shape, Some(Shape::Frame | Shape::Function)))
     }
 
     fn recompiled(&self) -> Vec<Recompiled> {

@@ -106,6 +106,14 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Only for a frame that a trace function of 3.10 or 3.11 is told is being left with a value.
+    pub fn is_suspending(self) -> bool {
+        match layout().instruction {
+            Instruction::Index(_) => self.0.byte(offset::FRAME_OBJECT_STATE) == value::FRAME_SUSPENDED,
+            Instruction::Pointer { offset, .. } => self.0.follow(offset).byte(0) == value::YIELD_OPCODE,
+        }
+    }
+
     fn variable_count(self) -> usize {
         self.code().map_or(0, |code| code.slot_names().map(ObjectRef::length).sum())
     }

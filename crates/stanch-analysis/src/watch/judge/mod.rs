@@ -11,6 +11,7 @@
 
 mod by_size;
 mod confirm;
+mod visit;
 mod weigh;
 
 use super::history::{Change, History, Sighting};
@@ -30,6 +31,8 @@ pub struct Circumstances<'a> {
     pub work: &'a [f64],
     pub stints: &'a [Stint],
     pub is_function: bool,
+    /// The timeline is a stretch from the middle of a life, and has no set-up.
+    pub is_visit: bool,
     /// Another holder of the process leaks, which explains a little book-keeping beside it.
     pub is_beside_leak: bool,
     pub is_collector_on: bool,
@@ -85,7 +88,11 @@ pub fn judge(history: &History, circumstances: &Circumstances) -> Judgement {
     if judge.latest.gains().is_garbage && circumstances.is_collector_on {
         return Judgement::Harmless(Harmless::LateGarbage);
     }
-    judge.rising().map_or_else(Judgement::Harmless, |rising| judge.weigh(&rising))
+    match judge.rising() {
+        Ok(rising) => judge.weigh(&rising),
+        Err(Harmless::Stopped) if circumstances.is_visit => judge.stopped_in_visit(),
+        Err(harmless) => Judgement::Harmless(harmless),
+    }
 }
 
 struct Judge<'a> {

@@ -142,6 +142,9 @@ impl Scheduler {
                 looks = self.is_worth_a_last_look(timeline) && self.has_changed(timeline);
                 (self.state, self.is_exiting) = (State::Watching, true);
             }
+            (_, Occasion::EventLoopEnding) => {
+                looks = self.is_worth_a_last_look(timeline) && self.has_changed(timeline)
+            }
             (_, Occasion::Last) => {
                 looks = self.is_worth_a_last_look(timeline) && self.has_changed(timeline);
                 self.state = State::Stopped;

@@ -214,8 +214,7 @@ impl State {
         let descriptors = resources::count(Resource::Descriptors);
         let has_risen = level >= self.level_at_frame_end + FIRST_LOOK
             || u64::from(descriptors) >= u64::from(self.descriptors_at_frame_end) + FEWEST_COUNTED;
-        if !(has_risen || occasion == Occasion::LongFrameEnding) || stanch_capture::is_evaluator_replaced(py)
-        {
+        if (!has_risen && occasion == Occasion::FrameEnding) || stanch_capture::is_evaluator_replaced(py) {
             return Ok(());
         }
         (self.level_at_frame_end, self.descriptors_at_frame_end) =

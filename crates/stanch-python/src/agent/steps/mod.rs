@@ -8,6 +8,7 @@
 //! program can replace. A signal handler cannot run inside them, and they need no room on Python's stack.
 
 mod chosen;
+mod event_loops;
 mod events;
 mod filling;
 mod loops;
@@ -123,11 +124,11 @@ impl Finder {
     }
 
     fn on_return(&self, code: &Bound<PyAny>, _offset: isize, _value: &Bound<PyAny>) -> Py<PyAny> {
-        self.on_monitored(code.py(), |search| Ok(search.end_call(code)))
+        self.on_monitored(code.py(), |search| search.end_call(code))
     }
 
     fn on_unwind(&self, code: &Bound<PyAny>, _offset: isize, _error: &Bound<PyAny>) {
-        self.on_event(code.py(), |search| Ok(search.end_call(code)));
+        self.on_event(code.py(), |search| search.end_call(code));
     }
 
     /// Code that saves `sys.gettrace()` and sets it again makes this an ordinary trace function.
@@ -165,7 +166,7 @@ impl tracer::Listener for Finder {
                 Ok(Action::Listen)
             }
             Event::Line { offset } => search.reach(code, Position::At(offset)),
-            Event::End => Ok(search.end_call(code)),
+            Event::End => search.end_call(code),
         });
         wants_lines
     }

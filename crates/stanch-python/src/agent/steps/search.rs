@@ -10,6 +10,7 @@ use stanch_analysis::report::{Process, Service, StepUnit};
 use stanch_capture::{frame_ends, running};
 
 use super::chosen::{self, Chosen, Target};
+use super::event_loops;
 use super::events::{Events, Wanted};
 use super::filling::{self, Filling, Round};
 use super::loops::{Opcodes, lines_of};
@@ -291,15 +292,21 @@ impl Search {
         Ok(())
     }
 
-    pub fn end_call(&mut self, code: &Bound<PyAny>) -> Action {
+    pub fn end_call(&mut self, code: &Bound<PyAny>) -> PyResult<Action> {
         let (id, steps) = (CodeId::of(code), self.agent.get().steps());
         let inside = self.ends.remove(&id).map_or(0, |earlier| steps - earlier);
         if inside < FEWEST_STEPS_IN_FRAME {
-            return Action::Ignore;
+            return Ok(Action::Ignore);
         }
         self.ends.insert(id, steps);
         self.has_new_frames = true;
-        Action::EndFrame(if 2 * inside > steps { Occasion::LongFrameEnding } else { Occasion::FrameEnding })
+        Ok(Action::EndFrame(if 2 * inside <= steps {
+            Occasion::FrameEnding
+        } else if event_loops::is_run_by(code)? {
+            Occasion::EventLoopEnding
+        } else {
+            Occasion::LongFrameEnding
+        }))
     }
 
     /// Sets the sites of a code object that is about to run. Returns whether some lie past its start.
@@ -441,7 +448,7 @@ impl Search {
         (self.stepping, self.has_new_frames) = (stepping, true);
         // Most leaks go with a frame that the steps run inside, so the heap is looked at before it ends.
         for frame in running::own_stack(py) {
-            if Hooks::new(py)?.is_own_code(&file_of(&frame.code)?)? {
+            if Hooks::new(py)?.is_own_code(&file_of(&frame.code)?)? || event_loops::is_run_by(&frame.code)? {
                 self.ends.entry(self.sites.keep(&frame.code)).or_insert(self.agent.get().steps());
                 self.events.hear(&frame.code, Wanted::Returns)?;
             }
