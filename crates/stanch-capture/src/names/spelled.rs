@@ -34,8 +34,9 @@ impl Spelled {
         // A sequence of layers has its positions as keys.
         let is_shown = looks_like_name(&text)
             && (text.parse().is_ok_and(is_small)
+                || self.is_literal_in_own_source(heap, &text)
                 || self.objects(heap).contains(&key)
-                || self.has_literal(heap, &text));
+                || self.texts(heap).contains(&text));
         is_shown.then_some(text)
     }
 
@@ -62,16 +63,24 @@ impl Spelled {
     }
 
     fn has_literal(&self, heap: &Heap, text: &str) -> bool {
+        self.is_literal_in_own_source(heap, text) || self.texts(heap).contains(text)
+    }
+
+    /// The user's source is searched first, since it is far less to read than the code of every library.
+    fn is_literal_in_own_source(&self, heap: &Heap, text: &str) -> bool {
+        [format!("'{text}'"), format!("\"{text}\""), format!("({text}="), format!(" {text}=")]
+            .iter()
+            .any(|literal| self.in_own_source(heap, literal))
+    }
+
+    fn texts(&self, heap: &Heap) -> &FxHashSet<String> {
         let read = || {
             let short = self.objects(heap).iter().filter(|text| text.length() <= LONGEST_NAME);
             // The counter of `f"worker-{n}"` takes its separator with it.
             let with_stem = |text: String| [text.trim_end_matches(['_', '-']).to_owned(), text];
             short.filter_map(|text| text.text()).flat_map(with_stem).collect()
         };
-        self.texts.get_or_init(read).contains(text)
-            || [format!("'{text}'"), format!("\"{text}\""), format!("({text}="), format!(" {text}=")]
-                .iter()
-                .any(|literal| self.in_own_source(heap, literal))
+        self.texts.get_or_init(read)
     }
 
     fn in_own_source(&self, heap: &Heap, text: &str) -> bool {
