@@ -30,7 +30,7 @@ pub fn all(heap: &mut Heap) -> Vec<i32> {
     let mut classifier = Classifier {
         types: FxHashMap::default(),
         vtables: FxHashMap::default(),
-        latest: None,
+        latest: [None; 2],
         has_old_blocks: ledger::is_partial(),
         class_statement_traversal: heap.memory.class_statement_traversal(),
     };
@@ -74,8 +74,8 @@ struct Classifier {
     types: FxHashMap<TypeRef<'static>, KnownType>,
     /// The number of each vtable's class, and zero for addresses that proved to be no vtable.
     vtables: FxHashMap<usize, u32>,
-    /// A pool of pymalloc's has blocks of one size, so most objects are of the type of the one before.
-    latest: Option<KnownType>,
+    /// A pool of pymalloc's has blocks of one size, so most objects are of one of the last two types that were met.
+    latest: [Option<KnownType>; 2],
     class_statement_traversal: usize,
     has_old_blocks: bool,
 }
@@ -94,7 +94,8 @@ impl Classifier {
                 // value of one of its fields.
                 && (known.header == 0 || memory.object(block.start).refcount() == Refcount::Dead)
         };
-        let Some(known) = self.latest.filter(fits).or_else(|| self.type_of_block(heap, node)) else {
+        let recent = self.latest[0].filter(fits).or_else(|| self.latest[1].filter(fits));
+        let Some(known) = recent.or_else(|| self.type_of_block(heap, node)) else {
             heap.graph.nodes.edit(node, |node| node.kind = Kind::Buffer);
             return 0;
         };
@@ -146,7 +147,7 @@ impl Classifier {
             .find_map(|header| self.know(heap, class_after(header)).filter(|known| known.header == header))?;
         // The longest header leaves room for a whole object before it, which `fits` would not notice.
         if known.header <= size::GC_HEADER {
-            self.latest = Some(known);
+            self.latest = [Some(known), self.latest[0]];
         }
         Some(known)
     }
@@ -178,6 +179,7 @@ impl Classifier {
 
     fn classify_native(&mut self, heap: &mut Heap, node: NodeId) {
         let start = heap.blocks.start(node);
+        arch::prefetch_next_page(start);
         let vtable = heap.memory.word(start);
         if !vtable.is_multiple_of(WORD) || heap.libraries.containing(vtable).is_none() {
             return;

@@ -5,6 +5,10 @@ use crate::python::Shape;
 
 /// A tuple from a free list has the birth of an earlier one. But it cannot be older than its items.
 pub fn date_tuples(heap: &mut Heap) {
+    // Outside a run there are no epochs, and so no births to correct.
+    if heap.graph.ids().all(|node| heap.graph.node(node).birth == heap.graph.node(0).birth) {
+        return;
+    }
     let is_tuple = |class: &Class| matches!(class, Class::Python(info) if info.shape == Shape::Tuple);
     let mut pending = ByClass::new(heap, is_tuple).nodes(heap, |is_tuple| is_tuple);
     // A tuple may come before one that it holds, so those are dated in a second round.

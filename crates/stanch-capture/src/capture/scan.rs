@@ -30,10 +30,10 @@ use super::arenas::Arenas;
 use super::exact::Exact;
 use crate::extensions::{Extensions, KnownReference, Pointer, Weight};
 use crate::heap::{ByClass, Class, Contents, Heap, Place};
-use crate::ledger;
 use crate::native::libraries::Purpose;
 use crate::pages::PageMap;
 use crate::python::{self, Frame, Shape, TypeInfo, layout};
+use crate::{arch, ledger};
 
 /// `make_shared` and `new[]` hand out pointers this far into their blocks.
 const PREFIX: usize = 2 * WORD;
@@ -214,6 +214,7 @@ impl Scanner<'_> {
             (_, Kind::Mapping) => self.scan_mapping(node, range),
             _ if range.len() >= LARGE_BUFFER => self.scan_written(node, &[range], Strength::Scanned),
             _ => {
+                arch::prefetch_next_page(range.start);
                 let owning = self.extensions.ask(|extension| extension.owning_part(heap, range.clone()));
                 self.scan(node, owning.unwrap_or(range), Strength::Scanned);
             }

@@ -51,10 +51,10 @@ pub struct Arrow {
 fn class_of(class: &Class) -> Option<ArrowClass> {
     let Class::Cxx(class) = class else { return None };
     match &class.mangled {
-        _ if class.form == Form::Counts => None,
+        name if class.form == Form::Counts || !name.contains("N5arrow") => None,
         name if name == "N5arrow10PoolBufferE" => Some(ArrowClass::PoolBuffer),
         name if name.contains("_Sp_counted_ptr_inplaceIN5arrow9ArrayDataE") => Some(ArrowClass::ArrayData),
-        name => name.contains("N5arrow").then_some(ArrowClass::Other),
+        _ => Some(ArrowClass::Other),
     }
 }
 

@@ -42,6 +42,8 @@ pub struct DuckDb {
 fn class_of(class: &Class) -> Option<DuckClass> {
     let Class::Cxx(class) = class else { return None };
     match class.mangled.as_str() {
+        // One short search spares the classes of other libraries the long ones.
+        name if !name.contains("N6duckdb") => None,
         "N6duckdb10FileBufferE" => Some(DuckClass::Buffer),
         name if name.contains("N6duckdb10BufferPoolE") => Some(DuckClass::Pool),
         name if name.contains(QUEUE) => Some(DuckClass::Queue),

@@ -65,10 +65,13 @@ impl TypeReader<'_> {
     }
 
     /// Most names differ in their first few bytes, and those of templates are hundreds long.
+    fn name_starts_with(self, type_info: usize, start: impl Iterator<Item = u8>) -> bool {
+        self.follow(type_info + NAME)
+            .is_some_and(|name| (name..).zip(start).all(|(address, byte)| self.memory.byte(address) == byte))
+    }
+
     fn is_named(self, type_info: usize, mangled: &str) -> bool {
-        self.follow(type_info + NAME).is_some_and(|name| {
-            (name..).zip(mangled.bytes().chain([0])).all(|(address, byte)| self.memory.byte(address) == byte)
-        })
+        self.name_starts_with(type_info, mangled.bytes().chain([0]))
     }
 
     fn first_base(self, type_info: usize) -> Option<usize> {
@@ -86,16 +89,16 @@ impl TypeReader<'_> {
     pub fn class_of_vtable(self, vtable: usize) -> Option<CxxClass> {
         let type_info = self.follow(vtable - TYPE_INFO_BEFORE)?;
         if self.memory.word(vtable - OFFSET_TO_TOP_BEFORE) != 0
-            || !self.name(self.type_info_of(type_info)?)?.starts_with("N10__cxxabiv1")
+            || !self.name_starts_with(self.type_info_of(type_info)?, "N10__cxxabiv1".bytes())
         {
             return None;
         }
         // GCC puts a star before the name of a class that is private to one file.
         let mangled = self.name(type_info)?.trim_start_matches('*').to_owned();
         let form = match &mangled {
+            name if !name.contains("_Sp_counted_") => Form::Object,
             name if name.contains("_Sp_counted_ptr_inplace") => Form::CountsAndObject,
-            name if name.contains("_Sp_counted_") => Form::Counts,
-            _ => Form::Object,
+            _ => Form::Counts,
         };
         Some(CxxClass { mangled, form, vtable })
     }
