@@ -171,6 +171,19 @@ def test_a_limit_is_read_wherever_it_is_kept(run, python, kind):
     assert "at most 5,000" in check(run, OWNERS[kind], python=python).assert_clean()
 
 
+ENDS_A_COPY_ON_ANY_AUDIT = """
+import os, sys
+def audit(event, arguments, own=os.getpid()):
+    if os.getpid() != own: os._exit(1)
+sys.addaudithook(audit)
+"""
+
+
+def test_reading_a_limit_runs_no_audit_hook_in_the_copy(run, python):
+    source = ENDS_A_COPY_ON_ANY_AUDIT + textwrap.dedent(OWNERS["defaults"])
+    assert "at most 5,000" in check(run, source, python=python).assert_clean()
+
+
 @pytest.mark.parametrize("kind", BOUNDED)
 def test_a_holder_with_a_bound_is_clean(run, kind):
     assert "at most" in check(run, BOUNDED[kind]).assert_clean()

@@ -33,6 +33,9 @@ impl<'a> ObjectRef<'a> {
 }
 
 /// Only for a function or a code object, whose types cannot be changed or derived from.
+///
+/// Not for `__code__`, `__defaults__` or `__kwdefaults__`, whose getters call the program's audit hooks. In a forked
+/// copy, Python code would wait for ever to hand the GIL to a thread that is not there.
 fn attribute<T>(object: ObjectRef, name: &CStr, read: impl FnOnce(ObjectRef) -> Option<T>) -> Option<T> {
     // SAFETY: the getters of those two types are C functions that return a new reference or null. The
     // value is a string, a number, a tuple of strings or one that the object keeps, so no code is run.
@@ -64,13 +67,13 @@ impl<'a> Function<'a> {
         let count = attribute(code.0, c"co_argcount", |count| count.integer()).unwrap_or(0) as usize;
         let names = |names: ObjectRef| Some(names.items().take(count).filter_map(ObjectRef::text).collect());
         let names: Vec<_> = attribute(code.0, c"co_varnames", names).unwrap_or_default();
-        let values =
-            attribute(self.0, c"__defaults__", |values| Some(values.items().map(ObjectRef::id).collect()));
-        let values: Vec<_> = values.unwrap_or_default();
-        let by_keyword = |defaults: ObjectRef| {
-            Some(defaults.entries().filter_map(|(name, value)| Some((name.text()?, value.id()))).collect())
-        };
-        let mut defaults: Vec<_> = attribute(self.0, c"__kwdefaults__", by_keyword).unwrap_or_default();
+        // SAFETY: it is a function, and each of these lends one of its fields, or gives null.
+        let [values, by_keyword] = [ffi::PyFunction_GetDefaults, ffi::PyFunction_GetKwDefaults]
+            .map(|get| unsafe { ObjectRef(Raw::new(get(self.0.address()))) }.non_null());
+        let values: Vec<_> = values.into_iter().flat_map(ObjectRef::items).map(ObjectRef::id).collect();
+        let by_keyword = by_keyword.into_iter().flat_map(ObjectRef::entries);
+        let mut defaults: Vec<_> =
+            by_keyword.filter_map(|(name, value)| Some((name.text()?, value.id()))).collect();
         defaults.extend(names.into_iter().rev().zip(values.into_iter().rev()));
         defaults
     }

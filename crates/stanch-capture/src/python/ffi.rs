@@ -26,6 +26,8 @@ unsafe extern "C" {
     pub fn PyDict_SetItemString(dict: usize, key: *const c_char, value: usize) -> c_int;
     pub fn PyErr_Clear();
     pub fn PyFloat_AsDouble(number: usize) -> f64;
+    pub fn PyFunction_GetDefaults(function: usize) -> usize;
+    pub fn PyFunction_GetKwDefaults(function: usize) -> usize;
     pub fn PyGC_Disable() -> c_int;
     pub fn PyGC_Enable() -> c_int;
     pub fn PyImport_GetModuleDict() -> usize;
