@@ -267,3 +267,22 @@ def test_a_small_limit_from_the_shell_leaves_room_for_the_program(run):
     run.write("main.py", "kept = []\nfor _ in range(120): kept.append(bytes(1 << 20))\nprint('done')")
     result = run("sh", "-c", f"ulimit -v 190000 && '{sys.executable}' main.py")
     assert result.stdout.startswith("done\n") and result.status in (1, 125), result
+
+
+def test_stale_bytes_that_lead_to_an_instance_and_so_to_type_are_no_class(run, python):
+    source = """
+        import ctypes
+        ctypes.pythonapi.PyObject_Calloc.restype = ctypes.c_void_p
+        def block(size, words):
+            address = ctypes.pythonapi.PyObject_Calloc(1, size)
+            for offset, value in words.items():
+                ctypes.c_size_t.from_address(address + offset).value = value
+            return address
+        # Read as a metaclass, this has every flag.
+        instance = bytes([255]) * 1000
+        TYPE, BASIC_SIZE, FLAGS, TRAVERSE, HAS_GC = 8, 32, 168, 184, 1 << 14
+        false_class = block(2000, {TYPE: id(instance), BASIC_SIZE: 16, FLAGS: HAS_GC, TRAVERSE: 1 << 60})
+        false_object = block(64, {16: 1, 16 + TYPE: false_class})
+        def hazard(): pass
+    """
+    assert run.function(textwrap.dedent(source) + STEP, python=python).leak()["cause"] == "work > kept"

@@ -11,7 +11,7 @@
 use rustc_hash::FxHashMap;
 use stanch_abi::Domain;
 use stanch_abi::arch::WORD;
-use stanch_abi::cpython::{HEADER_SIZES, Refcount, flag, offset, size};
+use stanch_abi::cpython::{HEADER_SIZES, Refcount, offset, size};
 use stanch_abi::pymalloc::LARGEST_BLOCK;
 use stanch_heap::graph::{Kind, Mark, Node, NodeId};
 
@@ -211,7 +211,7 @@ fn is_real_type(heap: &Heap, class: TypeRef) -> bool {
         class.address().is_multiple_of(WORD) && (has_room(class.address()) || !heap.graph.complete)
     };
     class.metaclasses().take(MOST_METACLASSES).take_while(is_plausible).any(TypeRef::is_metatype)
-        && class.as_object().is(flag::TYPE)
+        && class.has_metaclass()
 }
 
 fn marks_of(info: &TypeInfo) -> u8 {

@@ -137,6 +137,11 @@ impl<'a> TypeRef<'a> {
         std::iter::successors(Some(self), |class| Some(class.as_object().class()))
     }
 
+    /// Whether its class derives from `type`. Any instance leads to `type` too, and read as a class may have any flags.
+    pub fn has_metaclass(self) -> bool {
+        self.as_object().is(flag::TYPE) && self.as_object().class().bases().any(Self::is_metatype)
+    }
+
     /// Its `tp_name`. Only C code can put a module and a dot in it.
     pub fn name(self) -> String {
         self.0.c_string(offset::TYPE_NAME)

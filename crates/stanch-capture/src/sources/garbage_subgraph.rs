@@ -8,7 +8,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use stanch_abi::arch::GRANULE;
-use stanch_abi::cpython::{Refcount, flag, size};
+use stanch_abi::cpython::{Refcount, size};
 use stanch_abi::{Block, Call, Domain, LARGE_BUFFER};
 
 use super::from_ledger::FromLedger;
@@ -96,7 +96,7 @@ fn block_around(pointer: usize) -> Option<Block> {
 fn is_live_object(candidate: ObjectRef) -> bool {
     let class = candidate.class();
     class.metaclasses().skip(1).take(MOST_METACLASSES).any(|metaclass| metaclass.is_metatype())
-        && class.as_object().is(flag::TYPE)
+        && class.has_metaclass()
         && candidate.refcount() != Refcount::Dead
 }
 
