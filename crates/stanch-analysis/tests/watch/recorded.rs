@@ -23,6 +23,10 @@ fn report_on(
     level: impl Fn(u16) -> u64,
     looks: Vec<(u16, Vec<Suspect>)>,
 ) -> Report {
+    report_on_samples(samples_at(epochs, level), looks)
+}
+
+fn samples_at(epochs: RangeInclusive<u16>, level: impl Fn(u16) -> u64) -> Vec<Sample> {
     let sample = |epoch: u16| {
         let (stage, steps) =
             (usize::from(epoch >= FIRST_STEP), (epoch + 1).saturating_sub(FIRST_STEP).into());
@@ -38,14 +42,18 @@ fn report_on(
             ..Sample::default()
         }
     };
-    report_on_samples(epochs.map(sample).collect(), looks)
+    epochs.map(sample).collect()
 }
 
 fn report_on_samples(samples: Vec<Sample>, looks: Vec<(u16, Vec<Suspect>)>) -> Report {
+    report_on_steps(Stepping::Optimizer, samples, looks)
+}
+
+fn report_on_steps(stepping: Stepping, samples: Vec<Sample>, looks: Vec<(u16, Vec<Suspect>)>) -> Report {
     let progress = Progress {
         role: Process::MAIN.into(),
         occasion: Occasion::Last,
-        stages: vec![Stage::default(), Stage { stepping: Stepping::Optimizer, ..Stage::default() }],
+        stages: vec![Stage::default(), Stage { stepping, ..Stage::default() }],
         samples,
         is_collector_on: true,
         ..Progress::default()
@@ -273,4 +281,16 @@ fn a_bound_that_one_look_has_read_holds_for_the_same_items_in_the_next() {
         report_on_samples(samples, vec![(epoch, first), last]).verdict()
     };
     assert_eq!([FIRST_STEP + 299, 100].map(verdict_if_read_at), [Verdict::Clean, Verdict::Leak]);
+}
+
+/// Autograd's queue of ready tasks gets a new small block now and then, in a level that jitters by more than that.
+#[test]
+fn a_rise_is_not_put_on_a_lone_block_that_is_smaller_than_the_jitter() {
+    let doubts_if_it_has = |bytes: u64| {
+        let level = |epoch: u16| 100 * MIB + 2 * bytes * u64::from(epoch) / 64;
+        let looks = vec![(64, vec![local("block", &[(46, bytes)])])];
+        let report = report_on_steps(Stepping::Driven, samples_at(1..=64, level), looks);
+        report.doubts.iter().filter(|doubt| matches!(doubt, Doubt::UnclearHolder { .. })).count()
+    };
+    assert_eq!([2560, 25_600].map(doubts_if_it_has), [0, 1]);
 }

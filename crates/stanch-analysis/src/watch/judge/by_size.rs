@@ -43,6 +43,7 @@ impl Judge<'_> {
             }
         }
         let is_alone = sightings.len() == 1
+            && self.latest.size() >= JITTER
             && floors[end] - floors[start] <= FARTHEST_BEYOND_LOOK * self.latest.size()
             && self.latest.is_one_block()
             && self.explains(
