@@ -21,9 +21,6 @@ use crate::python::{Shape, TypeInfo, TypeRef};
 use crate::sources::Walk;
 use crate::{arch, extensions, ledger};
 
-/// How far a chain of metaclasses is followed. Real ones have two or three links.
-const MOST_METACLASSES: usize = 8;
-
 /// Returns the refcount of each node, since reading every object a second time is slow.
 /// It is zero for what is immortal or no object.
 pub fn all(heap: &mut Heap) -> Vec<i32> {
@@ -207,11 +204,9 @@ fn is_real_type(heap: &Heap, class: TypeRef) -> bool {
         Some(node) => heap.blocks.range(node).end >= address + offset::TYPE_DICT,
         None => heap.libraries.containing(address).is_some(),
     };
-    let is_plausible = |class: &TypeRef| {
+    class.is_real(|class| {
         class.address().is_multiple_of(WORD) && (has_room(class.address()) || !heap.graph.complete)
-    };
-    class.metaclasses().take(MOST_METACLASSES).take_while(is_plausible).any(TypeRef::is_metatype)
-        && class.has_metaclass()
+    })
 }
 
 fn marks_of(info: &TypeInfo) -> u8 {

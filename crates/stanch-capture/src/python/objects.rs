@@ -13,6 +13,8 @@ use crate::object::Object;
 
 /// Ends the walk up what proves not to be a class. No real one has nearly as many ancestors.
 const MOST_BASES: usize = 256;
+/// How far a chain of metaclasses is followed. Real ones have two or three links.
+const MOST_METACLASSES: usize = 8;
 
 /// A Python object that can be read for `'a`. It holds no reference.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -132,14 +134,14 @@ impl<'a> TypeRef<'a> {
         self.address() == (&raw const ffi::PyType_Type) as usize
     }
 
-    /// Itself, its class, the class of that, and so on. For a real type that soon comes to `type`.
-    pub fn metaclasses(self) -> impl Iterator<Item = Self> {
-        std::iter::successors(Some(self), |class| Some(class.as_object().class()))
-    }
-
-    /// Whether its class derives from `type`. Any instance leads to `type` too, and read as a class may have any flags.
-    pub fn has_metaclass(self) -> bool {
-        self.as_object().is(flag::TYPE) && self.as_object().class().bases().any(Self::is_metatype)
+    /// Whether a type is really there: its class, the class of that and so on soon come to `type`, and each passes
+    /// `is_plausible` before it is read. Any instance leads to `type` too, so its class must also derive from that.
+    #[inline(always)]
+    pub fn is_real(self, is_plausible: impl FnMut(&Self) -> bool) -> bool {
+        let metaclasses = std::iter::successors(Some(self), |class| Some(class.as_object().class()));
+        metaclasses.take(MOST_METACLASSES).take_while(is_plausible).any(Self::is_metatype)
+            && self.as_object().is(flag::TYPE)
+            && self.as_object().class().bases().any(Self::is_metatype)
     }
 
     /// Its `tp_name`. Only C code can put a module and a dot in it.

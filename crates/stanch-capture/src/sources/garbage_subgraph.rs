@@ -24,8 +24,6 @@ use crate::{cuda, ledger};
 const DEEPEST: usize = 64;
 /// A pointer to a Python object may have a flag in its lowest bit.
 const TAG: usize = 1;
-/// How many metaclasses may lie between a class and `type`.
-const MOST_METACLASSES: usize = 6;
 
 /// What this garbage may hold. It needs the ledger.
 pub struct GarbageSubgraph {
@@ -94,10 +92,7 @@ fn block_around(pointer: usize) -> Option<Block> {
 }
 
 fn is_live_object(candidate: ObjectRef) -> bool {
-    let class = candidate.class();
-    class.metaclasses().skip(1).take(MOST_METACLASSES).any(|metaclass| metaclass.is_metatype())
-        && class.has_metaclass()
-        && candidate.refcount() != Refcount::Dead
+    candidate.class().is_real(|_| true) && candidate.refcount() != Refcount::Dead
 }
 
 impl Walk {
