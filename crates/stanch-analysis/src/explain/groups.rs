@@ -103,9 +103,9 @@ impl Keys<'_, '_> {
         for &node in unknown.iter().rev() {
             let own = graph.node(node);
             let shape = match (tree.parent(node), orphans.get(&node)) {
-                (None, None) => match self.names.node(node) {
+                (None, None) => match (self.check == Check::Growth).then(|| self.names.node(node)) {
                     // Any number of threads may run one function, and only so many groups are described.
-                    NodeName { kind: NodeKind::Frame, name, file, .. } if self.check == Check::Growth => {
+                    Some(NodeName { kind: NodeKind::Frame, name, file, .. }) => {
                         FxBuildHasher.hash_one((name, file))
                     }
                     _ => FxBuildHasher.hash_one(node),

@@ -94,7 +94,7 @@ pub fn assess(
 /// Files that close only because their frame ends were not released. A thread that ends has done so itself.
 fn last_row_with_them(resource: Resource, timeline: &Timeline) -> usize {
     let frame_ends = timeline.frame_ends.iter().filter(|_| resource == Resource::Descriptors);
-    let ends = frame_ends.map(|&epoch| timeline.row_of(epoch)).chain([timeline.last_working_row()]);
+    let ends = frame_ends.map(|&(epoch, _)| timeline.row_of(epoch)).chain([timeline.last_working_row()]);
     ends.max_by_key(|&row| timeline.rows[row].counts.of(resource)).unwrap_or(0)
 }
 

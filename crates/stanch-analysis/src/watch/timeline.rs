@@ -58,10 +58,8 @@ impl Row {
 pub struct Timeline {
     /// The epoch at whose end the exit handlers began to run.
     exiting: Option<u16>,
-    /// The epochs at whose ends a frame that steps ran inside was about to go.
-    pub frame_ends: Vec<u16>,
-    /// Those of them at which an event loop stopped.
-    event_loop_ends: Vec<u16>,
+    /// The epochs at whose ends a frame that steps ran inside was about to go, each with the sort of frame.
+    pub frame_ends: Vec<(u16, Occasion)>,
     /// The fewest descriptors and threads that it has had.
     fewest: Option<Counts>,
     pub stages: Vec<Stage>,
@@ -76,10 +74,7 @@ impl Timeline {
             self.exiting = progress.samples.last().map(|sample| sample.epoch);
         }
         if progress.occasion.is_frame_ending() {
-            self.frame_ends.extend(progress.samples.last().map(|sample| sample.epoch));
-        }
-        if progress.occasion == Occasion::EventLoopEnding {
-            self.event_loop_ends.extend(progress.samples.last().map(|sample| sample.epoch));
+            self.frame_ends.extend(progress.samples.last().map(|sample| (sample.epoch, progress.occasion)));
         }
         self.fewest =
             progress.samples.iter().map(|sample| sample.counts).chain(self.fewest).reduce(Counts::lowest);
@@ -197,7 +192,10 @@ impl Timeline {
     }
 
     pub fn event_loops_ended_before(&self, epoch: u16) -> usize {
-        self.event_loop_ends.partition_point(|&end| end < epoch)
+        self.frame_ends
+            .iter()
+            .filter(|&&(end, occasion)| end < epoch && occasion == Occasion::EventLoopEnding)
+            .count()
     }
 
     /// The work that had been done by the end of each row.

@@ -11,6 +11,7 @@ const RUNNERS: [(&str, &str); 2] =
     [("run_forever", "/asyncio/base_events.py"), ("run", "/asyncio/runners.py")];
 
 pub fn is_run_by(code: &Bound<PyAny>) -> PyResult<bool> {
-    let (name, file) = (name_of(code)?, file_of(code)?);
-    Ok(RUNNERS.iter().any(|runner| name == runner.0 && file.ends_with(runner.1)))
+    let name = name_of(code)?;
+    let Some((_, file)) = RUNNERS.iter().find(|runner| name == runner.0) else { return Ok(false) };
+    Ok(file_of(code)?.ends_with(file))
 }
