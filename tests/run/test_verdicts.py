@@ -21,6 +21,37 @@ def test_a_leak_that_goes_with_its_frame_is_measured_whole(run, python, ending):
     assert finding["total_bytes"] == pytest.approx(500 * 20_000, rel=0.03)
 
 
+# A list frees its newest items first, and a dictionary its oldest. Either has three quarters left at the pause.
+@pytest.mark.parametrize(
+    ("empty", "keep", "slow"),
+    [("[]", "kept.append(item)", 300), ("{}", "kept[step] = item", 100)],
+    ids=["list", "dict"],
+)
+def test_a_look_at_a_frame_that_is_half_freed_hides_no_leak(run, empty, keep, slow):
+    source = f"""
+        import time, weakref
+
+        class Item(bytearray): ...
+
+        def train():
+            # This goes first, and the fall of the level earns a look.
+            dataset = bytes(20 << 20)
+            kept = {empty}
+            for step in range(400):
+                item = Item(30_000)
+                {keep}
+                if step == {slow}:
+                    # It lets other threads run, as a tensor's destructor does.
+                    weakref.finalize(item, time.sleep, 0.6)
+                time.sleep(0.005)
+
+        train()
+    """
+    finding = run.program(source).leak()
+    assert finding["cause"] == "train > kept"
+    assert finding["total_bytes"] == pytest.approx(400 * 30_000, rel=0.03)
+
+
 @pytest.mark.parametrize("keep", ["kept.append(Upload())", "weakref.finalize(it := Upload(), it.close)"])
 def test_what_exit_handlers_free_was_not_released(run, python, keep):
     source = f"""

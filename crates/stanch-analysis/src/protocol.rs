@@ -129,14 +129,12 @@ pub struct Sample {
     pub seconds: f64,
     pub cpu_seconds: f64,
     /// Those of `seconds` in which it was ready to run, and the machine was busy with something else.
-    #[serde(default)]
     pub queued_seconds: f64,
     /// The live bytes of all blocks: the fewest after any of its steps, and those at its end.
     pub lowest: u64,
     pub closing: u64,
     /// At its end. Those that are slow to read come only with a report.
     pub levels: Vec<(MemoryKind, u64)>,
-    #[serde(default)]
     pub counts: Counts,
 }
 
@@ -184,9 +182,7 @@ pub struct Progress {
     /// Bytes that are left on each device at the peak of a step.
     pub free_on_devices: Vec<(String, u64)>,
     /// The most descriptors and threads that the process may have.
-    #[serde(default)]
     pub limits: Counts,
-    #[serde(default)]
     pub recording: Recording,
 }
 

@@ -113,6 +113,8 @@ pub enum NodeKind {
     LruCacheOfMethod,
     /// The global variables of a native library.
     StaticData,
+    /// The stacks of all threads, with the variables of native functions.
+    NativeStack,
     Tuple,
     /// A tensor's data. The name is its dtype, and is empty when no tensor tells that.
     Storage,

@@ -10,14 +10,14 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use stanch_heap::graph::{Graph, Kind, Mark, NodeId};
-use stanch_heap::names::Names;
+use stanch_heap::names::{Names, NodeKind};
 
 use super::describe::{Purpose, Subject, describe};
 use super::groups::Group;
 use super::orphans::Fate;
 use super::survey::{CROWDED, Survey, commonest, is_crowded};
 use super::{PrivateMemory, Suspect, Suspects, merge, old_items, recompiles};
-use crate::report::Check;
+use crate::report::{Check, HeldBy};
 use crate::watch::policy::{FEWEST_GAINS, MATERIAL};
 
 /// Naming a group costs far more than finding it, and nobody reads past this many that gain.
@@ -42,15 +42,15 @@ pub struct Gains {
     /// The bytes of mappings among its items. No level counts those of files.
     pub mapped: u64,
     /// How many of its items keep a descriptor open.
-    #[serde(default)]
     pub descriptors: u64,
     pub are_numbers: bool,
     /// Nothing holds it but a cycle that a collection would free.
     pub is_garbage: bool,
     /// Its root is a running frame, so it goes when that returns.
     pub is_in_frame: bool,
+    /// No root holds it, or only a native function that is running, such as a container's destructor.
+    pub is_loose: bool,
     /// Its items are, or lead to, coroutines that have yet to finish.
-    #[serde(default)]
     pub has_coroutines: bool,
 }
 
@@ -248,7 +248,9 @@ fn suspect(survey: &Survey, names: &dyn Names, mut gains: Gains, group: &Group) 
     gains.are_numbers = one_of_each.len() <= NUMBERS.len()
         && one_of_each.values().all(|&node| NUMBERS.contains(&names.node(node).name.as_str()));
     gains.has_coroutines = one_of_each.values().any(|&node| names.is_waiting_coroutine(node));
-    gains.is_in_frame = suspect.finding.starts_in_frame();
+    gains.is_in_frame = suspect.finding.starts_in(NodeKind::Frame);
+    gains.is_loose =
+        suspect.finding.held_by != HeldBy::Root || suspect.finding.starts_in(NodeKind::NativeStack);
     suspect.bound = suspect.bound.or_else(|| old_items::bound(survey, names, group));
     suspect.finding.bytes = gains.bytes();
     Suspect { gains, ..suspect }

@@ -85,7 +85,6 @@ pub struct Suspect {
     /// The workload keeps it in a variable of its own, and so most likely on purpose.
     pub in_own_variable: bool,
     /// What to watch in order to see the code that stores it.
-    #[serde(default)]
     pub lookout: Option<Lookout>,
 }
 

@@ -5,7 +5,7 @@ use stanch_heap::names::Names;
 
 use super::named_path::NamedPath;
 use super::survey::Survey;
-use super::{Suspect, fingerprint};
+use super::{Gains, Suspect, fingerprint};
 use crate::report::{Advice, Contents, Finding, HeldBy, Memory};
 
 /// Warm-up compiles a function a few times, and by default torch gives up after eight.
@@ -38,7 +38,8 @@ pub fn fold(survey: &Survey, names: &dyn Names, mut suspects: Vec<Suspect>) -> V
     }
     let function = names.node(code).name;
     let cause = format!("recompiles of {function}");
-    (whole.gains.is_garbage, whole.gains.are_numbers, whole.gains.is_in_frame) = (false, false, false);
+    whole.gains =
+        Gains { is_garbage: false, are_numbers: false, is_in_frame: false, is_loose: false, ..whole.gains };
     let finding = Finding {
         bytes: whole.finding.bytes,
         total_bytes: whole.finding.total_bytes,

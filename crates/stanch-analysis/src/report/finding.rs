@@ -196,9 +196,9 @@ impl Finding {
         declared.or_else(|| stacks.into_iter().find_map(handler))
     }
 
-    pub fn starts_in_frame(&self) -> bool {
+    pub fn starts_in(&self, kind: NodeKind) -> bool {
         let root = self.paths.first().and_then(|path| path.first());
-        self.held_by == HeldBy::Root && root.is_some_and(|root| root.node.kind == NodeKind::Frame)
+        self.held_by == HeldBy::Root && root.is_some_and(|root| root.node.kind == kind)
     }
 
     /// Whether the link to cut is a pointer in native memory, and keeps more of that.

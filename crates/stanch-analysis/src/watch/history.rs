@@ -117,6 +117,14 @@ impl<'a> Sighting<'a> {
         self.outlasted_event_loop(later.look) && self.change_until(later) == Change::Replaced
     }
 
+    /// Whether the items that it has from an earlier holder are merely on their way out. A cycle keeps them until
+    /// the next collection. And a destructor may let other threads run, so a look can come when a frame's variables
+    /// are half freed. What is left then would pass for a holder that had stopped gaining, or dropped its items.
+    fn is_remains_of(&self, earlier: &Sighting) -> bool {
+        let is_cycle = |sighting: &Sighting| sighting.suspect.finding.held_by == HeldBy::Cycle;
+        (is_cycle(self) && !is_cycle(earlier)) || (earlier.gains().is_in_frame && self.gains().is_loose)
+    }
+
     /// Whether a holder with another name has the same bytes from the same epochs.
     fn has_items_of(&self, earlier: &Sighting) -> bool {
         let after = self.look.after.max(earlier.look.after);
@@ -261,12 +269,8 @@ pub fn histories(looks: &[Look]) -> Vec<History<'_>> {
                 Some(history.latest().look.epoch) == previous && stranger.has_items_of(&history.latest())
             };
             let inherited_until = match histories.iter_mut().find(was_its) {
-                // The best path to the same items may change. But what a frame has let go of and a
-                // cycle still holds is merely on its way out.
-                Some(history)
-                    if stranger.suspect.finding.held_by != HeldBy::Cycle
-                        || history.latest().suspect.finding.held_by == HeldBy::Cycle =>
-                {
+                // The best path to the same items may change.
+                Some(history) if !stranger.is_remains_of(&history.latest()) => {
                     history.sightings.push(stranger);
                     continue;
                 }

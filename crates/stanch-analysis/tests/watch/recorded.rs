@@ -150,6 +150,29 @@ fn the_last_tooth_of_a_sawtooth_is_not_put_on_a_holder_of_constant_size() {
     }
 }
 
+/// A rank of DDP gets a look while its function's variables are being freed, since a tensor's destructor lets
+/// other threads run. A list frees its newest items first, and a dictionary its oldest.
+#[test]
+fn what_is_left_of_a_half_freed_variable_does_not_clear_it() {
+    const LAST: u16 = 200;
+    let births = |epochs: RangeInclusive<u16>| Vec::from_iter(epochs.map(|epoch| (epoch, MIB)));
+    for left in [FIRST_STEP..=120, FIRST_STEP..=190, FIRST_STEP..=LAST, 20..=LAST, 80..=LAST] {
+        let level = |epoch: u16| match epoch.checked_sub(LAST) {
+            None | Some(0) => (400 + u64::from(epoch)) * MIB,
+            Some(1) => (100 + left.len() as u64) * MIB,
+            Some(_) => 100 * MIB,
+        };
+        let remains = suspect(
+            "raw block",
+            Gains { by_epoch: births(left.clone()), is_loose: true, ..Gains::default() },
+        );
+        let whole = local("outputs", &births(FIRST_STEP..=LAST));
+        let looks = vec![(LAST, vec![whole]), (LAST + 1, vec![remains]), (LAST + 2, Vec::new())];
+        let report = report_on(1..=LAST + 2, level, looks);
+        assert_eq!((crate::causes(&report), totals(&report)), (vec!["outputs"], vec![198]), "{left:?}");
+    }
+}
+
 /// A rank of FSDP imports much just before its first step, and its only good look comes early in the loop.
 #[test]
 fn what_set_up_took_does_not_make_a_leak_pass_for_loading() {

@@ -91,7 +91,7 @@ impl NodeNamer<'_> {
         match place {
             Place::Frame(frame) => self.frame(node, *frame),
             Place::ThreadLocals(_) => plain("thread-local storage", Role::Library),
-            Place::Stacks(_) => plain("a native stack", Role::Library),
+            Place::Stacks(_) => NodeName::new(NodeKind::NativeStack, "a native stack", Role::Library),
             Place::Statics(index) => match &self.heap.libraries.0[*index] {
                 library if library.purpose == Purpose::Interpreter => plain("the interpreter", Role::Library),
                 library => NodeName {
