@@ -21,7 +21,7 @@ def test_a_leak_that_goes_with_its_frame_is_measured_whole(run, python, ending):
     assert finding["total_bytes"] == pytest.approx(500 * 20_000, rel=0.03)
 
 
-# A list frees its newest items first, and a dictionary its oldest. Either has three quarters left at the pause.
+# A list frees its newest items first, and a dict its oldest. Either has three quarters left at the pause.
 @pytest.mark.parametrize(
     ("empty", "keep", "slow"),
     [("[]", "kept.append(item)", 300), ("{}", "kept[step] = item", 100)],
