@@ -206,6 +206,10 @@ def check_limited(run, source, **options):
     return result
 
 
+def has_given_up(result):
+    return "ledger-incomplete" in [doubt["kind"] for doubt in result.report["doubts"]]
+
+
 @pytest.mark.parametrize("spare", [8, 64, 512])
 def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, python, spare):
     check_limited(run, f"leave({spare})\nfor _ in range(100): kept.append(bytes(30_000))", python=python)
@@ -213,7 +217,7 @@ def test_a_tight_address_space_changes_nothing_and_never_passes_as_clean(run, py
 
 @pytest.mark.parametrize("filler", FILLERS)
 def test_the_ledger_gives_up_its_tables_before_a_request_fails(run, filler):
-    assert "gave up its tables" in check_limited(run, f"leave(640)\n{FILLERS[filler]}").stderr
+    assert has_given_up(check_limited(run, f"leave(640)\n{FILLERS[filler]}"))
 
 
 def test_the_tables_are_given_up_while_other_threads_allocate(run):
@@ -228,7 +232,7 @@ for _ in range(8):
     threading.Thread(target=churn, daemon=True).start()
 ready.wait(), leave(640)
 """
-    assert "gave up its tables" in check_limited(run, source + FILLERS["malloc"]).stderr
+    assert has_given_up(check_limited(run, source + FILLERS["malloc"]))
 
 
 def test_a_child_of_a_fork_among_busy_threads_gives_up_its_tables_too(run):

@@ -208,6 +208,21 @@ fn a_wait_between_two_steps_is_no_work_in_which_a_holder_has_stopped() {
     assert_eq!(totals(&report_on_samples(samples, vec![look])), [303]);
 }
 
+/// Other threads keep the processor from a loop, or it saves a checkpoint, just before its last steps.
+#[test]
+fn a_stall_before_the_last_few_steps_is_no_stop() {
+    let stall = Epoch { steps: 0, seconds: 0.1, cpu_seconds: 0.1, ..Epoch::default() };
+    let totals_if_followed_by = |steps: Vec<Epoch>| {
+        let samples = samples_of([vec![LEAKING_STEP; 300], vec![stall], steps].concat());
+        let look = look_at_list(&samples, samples[samples.len() - 1].epoch);
+        totals(&report_on_samples(samples, vec![look]))
+    };
+    for steps in 0..8 {
+        assert_eq!(totals_if_followed_by(vec![LEAKING_STEP; steps]), [300 + steps as u64]);
+    }
+    assert_eq!(totals_if_followed_by(vec![Epoch { gained: 0, ..LEAKING_STEP }; 100]), []);
+}
+
 #[test]
 fn a_last_stage_is_no_longer_for_having_queued_for_a_processor() {
     let totals_if_queued_for = |queued_seconds| {

@@ -306,11 +306,21 @@ impl Judge<'_> {
             timeline.is_stepped(last.row) || timeline.rows[last.row].steps > timeline.rows[first.row].steps;
         let end_of_stage = timeline.last_step_of(timeline.rows[last.row].stage).filter(|_| is_stepped);
         let end_of_stage = end_of_stage.unwrap_or(0).max(last.row).min(end);
-        let (pattern, until) = match pattern::classify(gains, work, end) {
-            gaining @ Pattern::Gaining(_) => (gaining, end),
-            other if end_of_stage == end => (other, end),
-            _ => (pattern::classify(gains, work, end_of_stage), end_of_stage),
-        };
+        // The gains of the last few steps are strays, so a stall before those steps would pass for a stop. The stall
+        // is weighed below, as work that followed the stage is.
+        let has_only_strays_left = is_stepped
+            && self.work_in_steps(last.row..=end_of_stage)
+                <= 2.0 * STRAY_SHARE * self.work_in_steps(first.row..=last.row);
+        let mut ends = vec![end, end_of_stage];
+        ends.extend(has_only_strays_left.then_some(last.row.min(end)));
+        ends.dedup();
+        let (mut pattern, mut until) = (Pattern::Stopped, end);
+        for end in ends {
+            (pattern, until) = (pattern::classify(gains, work, end), end);
+            if matches!(pattern, Pattern::Gaining(_)) {
+                break;
+            }
+        }
         let (window, doubt) = match pattern {
             Pattern::Gaining(window) => (window, None),
             Pattern::Unclear(window, doubt) => (window, Some(doubt)),
